@@ -1,0 +1,135 @@
+// Package config loads, defaults and validates the daemon's configuration file.
+package config
+
+import "time"
+
+// Config is the daemon's configuration, with defaults applied.
+type Config struct {
+	Cluster        string        `yaml:"cluster"`
+	Listen         string        `yaml:"listen"`
+	StateNamespace string        `yaml:"stateNamespace"`
+	LeaderElection bool          `yaml:"leaderElection"`
+	LeaseDuration  time.Duration `yaml:"leaseDuration"`
+	RunbookURL     string        `yaml:"runbookURL"`
+	Kubernetes     Kubernetes    `yaml:"kubernetes"`
+	Targets        []Target      `yaml:"targets"`
+	Temporal       Temporal      `yaml:"temporal"`
+	Detector       Detector      `yaml:"detector"`
+	Teardown       Teardown      `yaml:"teardown"`
+	Guard          Guard         `yaml:"guard"`
+	Slack          Slack         `yaml:"slack"`
+}
+
+// Kubernetes says what pinwatch looks at in the cluster.
+type Kubernetes struct {
+	// Namespaces limits the installation; empty means all.
+	Namespaces []string `yaml:"namespaces"`
+	// ReadSecrets allows reading the Secrets that Connections name.
+	ReadSecrets bool `yaml:"readSecrets"`
+	// KeepPodTemplates keeps each version's pod template for `rescue revive`.
+	KeepPodTemplates bool `yaml:"keepPodTemplates"`
+}
+
+// Target is a Temporal server and the namespaces to scan on it.
+type Target struct {
+	// Address is host:port.
+	Address    string   `yaml:"address"`
+	Namespaces []string `yaml:"namespaces"`
+	APIKeyFile string   `yaml:"apiKeyFile"`
+	// TLS, even if empty, turns TLS on. So does an API key.
+	TLS   *TLS   `yaml:"tls"`
+	UIURL string `yaml:"uiURL"`
+}
+
+// TLS names the files of a TLS connection. The CA adds to the system's roots.
+type TLS struct {
+	CertFile   string `yaml:"certFile"`
+	KeyFile    string `yaml:"keyFile"`
+	CAFile     string `yaml:"caFile"`
+	ServerName string `yaml:"serverName"`
+}
+
+// Temporal bounds the calls to each target.
+type Temporal struct {
+	VisibilityRPS float64       `yaml:"visibilityRPS"`
+	CallTimeout   time.Duration `yaml:"callTimeout"`
+}
+
+// Detector configures the scan.
+type Detector struct {
+	Schedule string        `yaml:"schedule"`
+	Grace    time.Duration `yaml:"grace"`
+	// BlindAfter is how long a target may fail its scans before that is an incident.
+	BlindAfter time.Duration `yaml:"blindAfter"`
+}
+
+// Mode says whether pinwatch acts on a deletion.
+type Mode string
+
+// The teardown modes.
+const (
+	Enforce Mode = "enforce"
+	Observe Mode = "observe"
+)
+
+// MaxDrainTimeout bounds a drain, and so the time that a finalizer is held.
+const MaxDrainTimeout = 72 * time.Hour
+
+// Teardown configures what happens when a TWD is deleted.
+type Teardown struct {
+	Mode          Mode          `yaml:"mode"`
+	DrainTimeout  time.Duration `yaml:"drainTimeout"`
+	HoldTimeout   time.Duration `yaml:"holdTimeout"`
+	StuckAfter    time.Duration `yaml:"stuckAfter"`
+	RetryInterval time.Duration `yaml:"retryInterval"`
+	// PollerTimeout is how long pollers may outlast a TWD before its deployment counts as in use.
+	PollerTimeout time.Duration `yaml:"pollerTimeout"`
+}
+
+// Guard configures the daemon's part in the deletion guard.
+type Guard struct {
+	// Enabled keeps the count of open pinned runs in an annotation on each TWD.
+	Enabled bool `yaml:"enabled"`
+}
+
+// Slack configures the Slack sink, which is off without a token or a webhook.
+type Slack struct {
+	TokenFile       string        `yaml:"tokenFile"`
+	Channel         string        `yaml:"channel"`
+	WebhookURLFile  string        `yaml:"webhookURLFile"`
+	APIURL          string        `yaml:"apiURL"`
+	RepeatInterval  time.Duration `yaml:"repeatInterval"`
+	Mention         string        `yaml:"mention"`
+	HideWorkflowIDs bool          `yaml:"hideWorkflowIDs"`
+	Routes          []SlackRoute  `yaml:"routes"`
+}
+
+// SlackRoute sends the incidents of some namespaces to another channel. The
+// first route whose lists both match wins; an empty list matches all.
+type SlackRoute struct {
+	KubernetesNamespaces []string `yaml:"kubernetesNamespaces"`
+	TemporalNamespaces   []string `yaml:"temporalNamespaces"`
+	Channel              string   `yaml:"channel"`
+	Mention              string   `yaml:"mention"`
+}
+
+// Default returns the configuration that an empty file gives.
+func Default() Config {
+	return Config{
+		Listen:         ":8080",
+		LeaderElection: true,
+		LeaseDuration:  15 * time.Second,
+		RunbookURL:     "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md",
+		Kubernetes:     Kubernetes{ReadSecrets: true, KeepPodTemplates: true},
+		Temporal:       Temporal{VisibilityRPS: 5, CallTimeout: 10 * time.Second},
+		Detector:       Detector{Schedule: "@every 1m", Grace: 10 * time.Minute, BlindAfter: 10 * time.Minute},
+		Teardown: Teardown{
+			Mode:          Enforce,
+			HoldTimeout:   10 * time.Minute,
+			StuckAfter:    30 * time.Minute,
+			RetryInterval: 10 * time.Second,
+			PollerTimeout: 15 * time.Minute,
+		},
+		Slack: Slack{APIURL: "https://slack.com/api/", RepeatInterval: 4 * time.Hour},
+	}
+}

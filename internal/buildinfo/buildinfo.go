@@ -1,0 +1,18 @@
+// Package buildinfo tells which build of pinwatch is running.
+package buildinfo
+
+import "runtime/debug"
+
+// version is stamped by the linker in a release build.
+var version string
+
+// Version returns the stamped version, else the module's, else "dev".
+func Version() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "dev"
+}

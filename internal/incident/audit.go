@@ -1,0 +1,74 @@
+package incident
+
+import "time"
+
+// Event names an audit record: it is the log key "event" and the reason of the
+// Kubernetes Event.
+type Event string
+
+// The events.
+const (
+	EventStranded          Event = "PinnedExecutionsStranded"
+	EventCheckFailed       Event = "PinnedExecutionCheckFailed"
+	EventAtRisk            Event = "PinnedExecutionsAtRisk"
+	EventDetected          Event = "StrandedExecutionsDetected"
+	EventResolved          Event = "StrandedExecutionsResolved"
+	EventTeardownStuck     Event = "TeardownStuck"
+	EventTeardownCompleted Event = "TeardownCompleted"
+	EventTeardownSkipped   Event = "TeardownSkipped"
+	EventTeardownFailed    Event = "TeardownFailed"
+	EventScanFailed        Event = "ScanFailed"
+	EventInvalidObject     Event = "InvalidObject"
+	EventFinalizersLeft    Event = "FinalizersLeft"
+)
+
+type eventText struct {
+	message string
+	warning bool
+}
+
+// Users' detection queries match these messages letter for letter.
+var events = map[Event]eventText{
+	EventStranded:          {"force-deleting worker deployment version with open pinned executions", true},
+	EventCheckFailed:       {"could not check worker deployment version for open pinned executions", true},
+	EventAtRisk:            {"worker deployment is being deleted with open pinned executions", true},
+	EventDetected:          {"running workflows cannot make progress", true},
+	EventResolved:          {"stranded workflows resolved", false},
+	EventTeardownStuck:     {"worker deployment teardown is stuck", true},
+	EventTeardownCompleted: {"worker deployment teardown completed", false},
+	EventTeardownSkipped:   {"worker deployment teardown skipped", false},
+	EventTeardownFailed:    {"worker deployment teardown failed", true},
+	EventScanFailed:        {"could not scan for stranded workflows", true},
+	EventInvalidObject:     {"object is malformed", true},
+	EventFinalizersLeft:    {"finalizers from enforce mode are left; run pinwatch release", true},
+}
+
+// Message returns the event's log message.
+func (e Event) Message() string { return events[e].message }
+
+// Warning reports whether the event is a warning.
+func (e Event) Warning() bool { return events[e].warning }
+
+// Audit is an immutable fact for the log and for a Kubernetes Event. Fields
+// that do not apply are left zero.
+type Audit struct {
+	// ID is the same whenever the same fact is told again, as after a crash.
+	ID         string    `json:"id"`
+	Time       time.Time `json:"time"`
+	Event      Event     `json:"event"`
+	IncidentID string    `json:"incident_id,omitempty"`
+	Kind       Kind      `json:"kind,omitempty"`
+	Target
+	Version
+	Object     *Object `json:"object,omitempty"`
+	Owner      Owner   `json:"owner,omitempty"`
+	Count      int64   `json:"count,omitempty"`
+	UpperBound bool    `json:"upper_bound,omitempty"`
+	// Runs become the keys workflow_ids and run_ids.
+	Runs  []Run  `json:"runs,omitempty"`
+	Query string `json:"query,omitempty"`
+	// Reason is one word for programs, and Detail a sentence for people.
+	Reason string `json:"reason,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	Error  string `json:"error,omitempty"`
+}

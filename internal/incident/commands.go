@@ -1,0 +1,75 @@
+package incident
+
+import "github.com/pinwatch/pinwatch/internal/text"
+
+// Command is a step that a person can take.
+type Command struct {
+	// Purpose says what the command does, in a few words.
+	Purpose string `json:"purpose"`
+	// Line is quoted for a shell. It is empty for advice with no command.
+	Line string `json:"command,omitempty"`
+}
+
+// Commands returns what a person can do about the finding, safest first.
+func (f Finding) Commands() []Command {
+	if f.Kind == TargetBlind || f.Kind == TeardownStuck {
+		return f.Remedy
+	}
+	server := []string{"--address", f.Address, "--namespace", f.Namespace}
+	version := []string{"--deployment-name", f.Deployment, "--build-id", f.BuildID}
+	revive := Command{
+		Purpose: "Run the same build again (no replay risk)",
+		Line:    line([]string{"pinwatch", "rescue", "revive"}, server, version) + " | kubectl apply -f -",
+	}
+	if f.Kind == DeadRouting {
+		return f.routingCommands(revive, server)
+	}
+	target := f.CurrentBuildID
+	if target == "" {
+		target = "LIVE_BUILD_ID"
+	}
+	return []Command{
+		revive,
+		{
+			Purpose: "Move the runs to a live version (prints a plan; add --yes to act)",
+			Line:    line([]string{"pinwatch", "rescue", "move"}, server, version, []string{"--to-build-id", target}),
+		},
+		{
+			Purpose: "Hand the runs to the current or unversioned workers (prints a plan; add --yes to act)",
+			Line:    line([]string{"pinwatch", "rescue", "auto-upgrade"}, server, version),
+		},
+	}
+}
+
+func (f Finding) routingCommands(revive Command, server []string) []Command {
+	if f.BuildID == "" {
+		commands := []Command{{Purpose: "Start unversioned workers on the task queues, or install the deployment again"}}
+		if len(f.Queues) > 0 {
+			commands = append(commands, Command{
+				Purpose: "See the queue's pollers and backlog",
+				Line:    line([]string{"temporal", "task-queue", "describe"}, server, []string{"--task-queue", f.Queues[0].Name}),
+			})
+		}
+		return commands
+	}
+	deployment := []string{"--deployment-name", f.Deployment}
+	temporal := func(verb string) []string { return []string{"temporal", "worker", "deployment", verb} }
+	if f.CurrentBuildID != "" { // Another version is current, so this one is ramping.
+		return []Command{revive, {
+			Purpose: "Stop ramping to this version",
+			Line:    line(temporal("set-ramping-version"), server, deployment, []string{"--build-id", f.BuildID, "--delete"}),
+		}}
+	}
+	return []Command{revive, {
+		Purpose: "Route new work to unversioned workers",
+		Line:    line(temporal("set-current-version"), server, deployment, []string{"--unversioned"}),
+	}}
+}
+
+func line(groups ...[]string) string {
+	var words []string
+	for _, g := range groups {
+		words = append(words, g...)
+	}
+	return text.Shell(words...)
+}

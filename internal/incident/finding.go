@@ -1,0 +1,177 @@
+// Package incident is pinwatch's vocabulary: findings, audit records, incidents
+// and their transitions. It is pure and imports no client.
+//
+// The JSON names here are printed by the CLI and stored in the ledger, so they
+// may be added to but never renamed.
+package incident
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+)
+
+// Target is one Temporal namespace, as reached through one address.
+type Target struct {
+	Address   string `json:"temporal_address"`
+	Namespace string `json:"temporal_namespace"`
+}
+
+func (t Target) String() string { return t.Address + "/" + t.Namespace }
+
+// Version is a Worker Deployment Version. An empty BuildID stands for the
+// deployment as a whole, or for its unversioned workers.
+type Version struct {
+	Deployment string `json:"deployment"`
+	BuildID    string `json:"build_id"`
+}
+
+// String spells the version as Temporal's search attribute does.
+func (v Version) String() string { return v.Deployment + ":" + v.BuildID }
+
+// Kind says what is wrong.
+type Kind string
+
+// The kinds of finding.
+const (
+	// VersionDeleted is open pinned runs on a version that does not exist.
+	VersionDeleted Kind = "VersionDeleted"
+	// VersionUnserved is pinned work waiting on a version that nobody polls for.
+	VersionUnserved Kind = "VersionUnserved"
+	// DeadRouting is new work routed to workers that are not there.
+	DeadRouting Kind = "DeadRouting"
+	// AtRisk is open pinned runs on a version that is being, or may be, deleted.
+	AtRisk Kind = "AtRisk"
+	// TargetBlind is a target that has not been scanned for too long.
+	TargetBlind Kind = "TargetBlind"
+	// TeardownStuck is a teardown that needs a person.
+	TeardownStuck Kind = "TeardownStuck"
+)
+
+// Stranded reports whether findings of this kind count runs that cannot make progress.
+func (k Kind) Stranded() bool {
+	return k == VersionDeleted || k == VersionUnserved || k == DeadRouting
+}
+
+// RunState says whether a stranded run is held up yet.
+type RunState string
+
+// The states of a run that was described.
+const (
+	// Blocked means that a task is waiting for a worker now.
+	Blocked RunState = "blocked"
+	// Waiting means that the run will block at its next event.
+	Waiting RunState = "waiting"
+)
+
+// Run is one workflow execution.
+type Run struct {
+	WorkflowID   string    `json:"workflow_id"`
+	RunID        string    `json:"run_id"`
+	WorkflowType string    `json:"workflow_type"`
+	TaskQueue    string    `json:"task_queue"`
+	StartTime    time.Time `json:"start_time"`
+	// State is empty for a run that was not described.
+	State        RunState  `json:"state,omitempty"`
+	BlockedSince time.Time `json:"blocked_since,omitzero"`
+}
+
+// QueueType tells the task queues of one name apart.
+type QueueType string
+
+// The types of task queue.
+const (
+	WorkflowQueue QueueType = "workflow"
+	ActivityQueue QueueType = "activity"
+	NexusQueue    QueueType = "nexus"
+)
+
+// Queue is a task queue of one type.
+type Queue struct {
+	Name string    `json:"name"`
+	Type QueueType `json:"type"`
+}
+
+// Vacated is a task queue that a teardown handed to unversioned workers.
+type Vacated struct {
+	Queue
+	Deployment string    `json:"deployment"`
+	Since      time.Time `json:"since"`
+}
+
+// Object is the Kubernetes object behind a deployment.
+type Object struct {
+	APIVersion string    `json:"api_version"`
+	Kind       string    `json:"kind"`
+	Namespace  string    `json:"namespace"`
+	Name       string    `json:"name"`
+	UID        string    `json:"uid"`
+	DeletedAt  time.Time `json:"deleted_at,omitzero"`
+	// Release names what installed the object, such as "Helm release prod/crawler".
+	Release string `json:"release,omitempty"`
+}
+
+// Finding is one problem, as one check saw it.
+type Finding struct {
+	ID   string `json:"id"`
+	Kind Kind   `json:"kind"`
+	Target
+	Version
+	Count int64 `json:"count"`
+	// UpperBound is set when Count came from the plain query, which also
+	// matches AutoUpgrade runs.
+	UpperBound bool   `json:"upper_bound"`
+	Query      string `json:"query"`
+	// Runs is a sample.
+	Runs []Run `json:"runs"`
+	// Blocked counts the blocked runs among those that were described.
+	Blocked int `json:"blocked"`
+	// WaitingSince is when the oldest waiting task was scheduled.
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
+	// Queues are the task queues that nobody polls.
+	Queues []Queue `json:"queues,omitempty"`
+	// CurrentBuildID is the deployment's current version, if that is another one.
+	CurrentBuildID string `json:"current_build_id,omitempty"`
+
+	// ForceDelete marks an AtRisk finding whose version is about to be force-deleted.
+	ForceDelete bool `json:"force_delete,omitempty"`
+	// Owner says who tears the deployment down.
+	Owner Owner `json:"owner,omitempty"`
+	// Object is set when the deployment's TWD is known.
+	Object *Object `json:"object,omitempty"`
+	// Cause explains the finding in a sentence, and Remedy holds what a person
+	// can do about a blind target or a stuck teardown.
+	Cause  string    `json:"cause,omitempty"`
+	Remedy []Command `json:"remedy,omitempty"`
+}
+
+// Owner is the party that tears a deployment down.
+type Owner string
+
+// The owners of a teardown.
+const (
+	OwnerPinwatch   Owner = "pinwatch"
+	OwnerController Owner = "controller"
+)
+
+// ID returns the stable ID of the problem that a finding of this kind
+// describes. The kinds that concern a version's pinned runs share one ID, so
+// that a teardown and a scan report one incident.
+//
+// namespaceID is the namespace's identity, which is the same through every
+// address. Where that cannot be known (TargetBlind, TeardownStuck), pass
+// Target.String().
+func ID(kind Kind, namespaceID string, v Version) string {
+	problem := string(kind)
+	if kind == VersionDeleted || kind == VersionUnserved || kind == AtRisk {
+		problem = "Pinned"
+	}
+	return Hash(problem, namespaceID, v.Deployment, v.BuildID)
+}
+
+// Hash returns ten hex digits that identify the parts, fit for an object's name.
+func Hash(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:5])
+}

@@ -1,0 +1,23 @@
+package incident
+
+import "time"
+
+// Scan is the outcome of one scan of one target.
+type Scan struct {
+	Target Target
+	// Aliases are the other known addresses of the same namespace.
+	Aliases []Target
+	// NamespaceID is empty if the server was never reached.
+	NamespaceID string
+	Started     time.Time
+	Duration    time.Duration
+	// Findings holds what was found, even by a scan that failed part way.
+	Findings []Finding
+	// Settled lists those of the versions asked about that have no open pinned
+	// runs, or that have pollers.
+	Settled []Version
+	// Served lists those of the vacated queues asked about that have workers again.
+	Served []Vacated
+	// Err is nil exactly when the scan was complete.
+	Err error
+}

@@ -1,0 +1,236 @@
+// Package temporal is the only package that talks to Temporal. It owns the
+// connections, credentials, queries and rate limits, and gives every call a deadline.
+package temporal
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// Identity is what pinwatch calls itself in Temporal, and its manager identity.
+// It is a constant so that any replica can carry on another's teardown.
+const Identity = "pinwatch"
+
+// throttleRetries is how often a throttled call is made again.
+const throttleRetries = 4
+
+// CallResult is how a call ended, for metrics.
+type CallResult string
+
+// The results of a call. An answer such as "not found" is CallOK.
+const (
+	CallOK        CallResult = "ok"
+	CallThrottled CallResult = "throttled"
+	CallFailed    CallResult = "error"
+)
+
+// Options bound the calls to each target.
+type Options struct {
+	VisibilityRPS float64
+	CallTimeout   time.Duration
+	// OnCall, if set, is told of every call made.
+	OnCall func(target incident.Target, method string, result CallResult)
+}
+
+// Pool makes clients that share each target's rate limit.
+type Pool struct {
+	options Options
+
+	mu sync.Mutex
+	// limits is keyed by Target.String, and by namespace ID once that is known.
+	limits  map[string]*limits
+	clients map[*Client]struct{}
+}
+
+// NewPool returns an empty pool.
+func NewPool(options Options) *Pool {
+	return &Pool{options: options, limits: map[string]*limits{}, clients: map[*Client]struct{}{}}
+}
+
+// Client returns a new client with a connection of its own. It dials at its first call.
+func (p *Pool) Client(target incident.Target, source CredentialSource) *Client {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.limits[target.String()] == nil {
+		p.limits[target.String()] = newLimits(p.options.VisibilityRPS)
+	}
+	c := &Client{pool: p, target: target, source: source}
+	p.clients[c] = struct{}{}
+	return c
+}
+
+func (p *Pool) limitsOf(target incident.Target) *limits {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l := p.limits[target.String()]; l != nil {
+		return l
+	}
+	return newLimits(p.options.VisibilityRPS) // A last call through a closed client.
+}
+
+// merge makes all addresses of one namespace share one limit.
+func (p *Pool) merge(target incident.Target, namespaceID string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if shared := p.limits[namespaceID]; shared != nil {
+		p.limits[target.String()] = shared
+	} else if own := p.limits[target.String()]; own != nil {
+		p.limits[namespaceID] = own
+	}
+}
+
+func (p *Pool) forget(closed *Client) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.clients, closed)
+	used := map[string]bool{}
+	for c := range p.clients {
+		used[c.target.String()], used[c.KnownNamespaceID()] = true, true
+	}
+	for key := range p.limits {
+		if !used[key] {
+			delete(p.limits, key)
+		}
+	}
+}
+
+// Client calls one Temporal namespace with one source of credentials. It is
+// safe for concurrent use.
+type Client struct {
+	pool        *Pool
+	target      incident.Target
+	source      CredentialSource
+	dialer      dialer
+	namespaceID atomic.Pointer[string]
+	closed      atomic.Bool
+}
+
+// Target returns the namespace that the client calls.
+func (c *Client) Target() incident.Target { return c.target }
+
+// Close drops the connection, once the calls under way have returned.
+func (c *Client) Close() {
+	c.closed.Store(true)
+	c.dialer.close()
+	c.pool.forget(c)
+}
+
+// KnownNamespaceID returns what NamespaceID last found, or "".
+func (c *Client) KnownNamespaceID() string {
+	if id := c.namespaceID.Load(); id != nil {
+		return *id
+	}
+	return ""
+}
+
+// NamespaceID returns what identifies the namespace through every address. It
+// asks the server once. For credentials that may not describe the namespace it
+// returns the address and name instead, and asks again the next time.
+func (c *Client) NamespaceID(ctx context.Context) (string, error) {
+	if id := c.KnownNamespaceID(); id != "" {
+		return id, nil
+	}
+	var id string
+	err := c.call(ctx, execution, "DescribeNamespace", func(ctx context.Context, s service) error {
+		resp, err := s.DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: c.target.Namespace})
+		id = resp.GetNamespaceInfo().GetId()
+		return err
+	})
+	if code(err) == codes.PermissionDenied || (err == nil && id == "") {
+		return c.target.String(), nil
+	} else if err != nil {
+		return "", err
+	}
+	c.namespaceID.Store(&id)
+	c.pool.merge(c.target, id)
+	return id, nil
+}
+
+type service = workflowservice.WorkflowServiceClient
+
+// call makes one call inside the target's rate limit and with a deadline, and
+// again after a pause if the server throttles it.
+func (c *Client) call(ctx context.Context, class class, method string, do func(context.Context, service) error) error {
+	for attempt := 0; ; attempt++ {
+		limits := c.pool.limitsOf(c.target)
+		if err := limits.wait(ctx, class); err != nil {
+			return fmt.Errorf("%s: waiting for the rate limit: %w", method, err)
+		}
+		if check, ok := ctx.Value(preconditionKey{}).(func(context.Context) error); ok && class == deploymentWrite {
+			if err := check(ctx); err != nil {
+				return err
+			}
+		}
+		err := c.attempt(ctx, method, do)
+		throttled := code(err) == codes.ResourceExhausted
+		limits.observe(throttled)
+		if !throttled || attempt == throttleRetries {
+			return err
+		}
+	}
+}
+
+type preconditionKey struct{}
+
+// WithPrecondition returns a context under which check runs before every call
+// that changes a deployment, after any wait for the rate limit. Its error
+// stops the call.
+func WithPrecondition(ctx context.Context, check func(context.Context) error) context.Context {
+	return context.WithValue(ctx, preconditionKey{}, check)
+}
+
+func (c *Client) attempt(ctx context.Context, method string, do func(context.Context, service) error) error {
+	creds, err := c.source(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoCredentials, err)
+	}
+	conn, err := c.dialer.acquire(c.target, creds)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoCredentials, err)
+	}
+	callCtx, cancel := context.WithTimeout(ctx, c.pool.options.CallTimeout)
+	defer cancel()
+	err = do(callCtx, conn.sdk.WorkflowService())
+
+	// A connection that hangs looks healthy to gRPC, and one that was refused
+	// backs off for seconds. Dialling again cures both.
+	broken := code(err) == codes.DeadlineExceeded || code(err) == codes.Unavailable
+	c.dialer.release(conn, broken || c.closed.Load())
+	if c.pool.options.OnCall != nil {
+		c.pool.options.OnCall(c.target, method, resultOf(err))
+	}
+	if err != nil {
+		return describeFailure(method, err, creds.apiKey())
+	}
+	return nil
+}
+
+func resultOf(err error) CallResult {
+	switch {
+	case err == nil, IsNotFound(err), code(err) == codes.FailedPrecondition:
+		return CallOK
+	case code(err) == codes.ResourceExhausted:
+		return CallThrottled
+	default:
+		return CallFailed
+	}
+}
+
+// about prepares ctx for a call about the named workflow, task queue or
+// deployment. The SDK copies that name into a routing header, and gRPC refuses
+// a header that is not printable ASCII; a value that is already set is kept.
+func about(ctx context.Context, name string) context.Context {
+	if printableASCII(name) {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, "temporal-resource-id", incident.Hash(name))
+}

@@ -1,0 +1,164 @@
+package temporal
+
+import (
+	"context"
+	"time"
+
+	deploymentpb "go.temporal.io/api/deployment/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// Deployment is a Worker Deployment as the server described it.
+type Deployment struct {
+	Name    string
+	Created time.Time
+	// BuildIDs come from the server's summaries, which can lag either way.
+	BuildIDs []string
+	// Current is empty for unversioned workers.
+	Current string
+	// Ramping is set for any ramp, even one at 0 % or to unversioned workers.
+	Ramping        bool
+	RampingBuildID string
+	// RoutingChanged is when the current or ramping version was last set.
+	RoutingChanged time.Time
+	Manager        string
+	// conflictToken makes a change fail if the deployment changed since it was described.
+	conflictToken []byte
+}
+
+// Routed reports whether the deployment sends new work to any version.
+func (d *Deployment) Routed() bool { return d.Current != "" || d.Ramping }
+
+// DescribeDeployment returns nil for a deployment that does not exist.
+func (c *Client) DescribeDeployment(ctx context.Context, name string) (*Deployment, error) {
+	var resp *workflowservice.DescribeWorkerDeploymentResponse
+	err := c.deploymentCall(ctx, deploymentRead, "DescribeWorkerDeployment", name, func(ctx context.Context, s service) (err error) {
+		resp, err = s.DescribeWorkerDeployment(ctx, &workflowservice.DescribeWorkerDeploymentRequest{
+			Namespace: c.target.Namespace, DeploymentName: name,
+		})
+		return err
+	})
+	if IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	info := resp.GetWorkerDeploymentInfo()
+	d := routedDeployment(name, info.GetRoutingConfig())
+	d.Created, d.Manager, d.conflictToken = info.GetCreateTime().AsTime(), info.GetManagerIdentity(), resp.GetConflictToken()
+	for _, summary := range info.GetVersionSummaries() {
+		d.BuildIDs = append(d.BuildIDs, summary.GetDeploymentVersion().GetBuildId())
+	}
+	return d, nil
+}
+
+func routedDeployment(name string, routing *deploymentpb.RoutingConfig) *Deployment {
+	d := &Deployment{
+		Name:           name,
+		Current:        routing.GetCurrentDeploymentVersion().GetBuildId(),
+		RampingBuildID: routing.GetRampingDeploymentVersion().GetBuildId(),
+	}
+	d.Ramping = d.RampingBuildID != "" || routing.GetRampingVersionPercentage() > 0
+	if t := routing.GetCurrentVersionChangedTime(); t != nil {
+		d.RoutingChanged = t.AsTime()
+	}
+	if t := routing.GetRampingVersionChangedTime(); t != nil && t.AsTime().After(d.RoutingChanged) {
+		d.RoutingChanged = t.AsTime()
+	}
+	return d
+}
+
+// TakeManager makes pinwatch the deployment's manager. It reports false, and no
+// error, for a server too old to have managers.
+func (c *Client) TakeManager(ctx context.Context, d *Deployment) (supported bool, err error) {
+	err = c.setManager(ctx, d, Identity)
+	if code(err) == codes.Unimplemented {
+		return false, nil
+	}
+	return true, err
+}
+
+// ClearManager leaves the deployment with no manager, so that anyone may change it.
+func (c *Client) ClearManager(ctx context.Context, d *Deployment) error {
+	if err := c.setManager(ctx, d, ""); !IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+func (c *Client) setManager(ctx context.Context, d *Deployment, manager string) error {
+	return c.deploymentCall(ctx, deploymentWrite, "SetWorkerDeploymentManager", d.Name, func(ctx context.Context, s service) error {
+		_, err := s.SetWorkerDeploymentManager(ctx, &workflowservice.SetWorkerDeploymentManagerRequest{
+			Namespace: c.target.Namespace, DeploymentName: d.Name, Identity: Identity, ConflictToken: d.conflictToken,
+			NewManagerIdentity: &workflowservice.SetWorkerDeploymentManagerRequest_ManagerIdentity{ManagerIdentity: manager},
+		})
+		return err
+	})
+}
+
+// ClearRamp ends the deployment's ramp.
+func (c *Client) ClearRamp(ctx context.Context, d *Deployment) error {
+	return c.deploymentCall(ctx, deploymentWrite, "SetWorkerDeploymentRampingVersion", d.Name, func(ctx context.Context, s service) error {
+		_, err := s.SetWorkerDeploymentRampingVersion(ctx, &workflowservice.SetWorkerDeploymentRampingVersionRequest{
+			Namespace: c.target.Namespace, DeploymentName: d.Name, Identity: Identity, ConflictToken: d.conflictToken,
+			IgnoreMissingTaskQueues: true,
+		})
+		return err
+	})
+}
+
+// SetUnversioned routes the deployment's new work to unversioned workers.
+func (c *Client) SetUnversioned(ctx context.Context, d *Deployment) error {
+	return c.deploymentCall(ctx, deploymentWrite, "SetWorkerDeploymentCurrentVersion", d.Name, func(ctx context.Context, s service) error {
+		_, err := s.SetWorkerDeploymentCurrentVersion(ctx, &workflowservice.SetWorkerDeploymentCurrentVersionRequest{
+			Namespace: c.target.Namespace, DeploymentName: d.Name, Identity: Identity, ConflictToken: d.conflictToken,
+			IgnoreMissingTaskQueues: true,
+		})
+		return err
+	})
+}
+
+// DeleteVersion force-deletes a version, whatever is pinned to it. Deleting an
+// absent one succeeds. See HasPollers for the usual refusal.
+func (c *Client) DeleteVersion(ctx context.Context, v incident.Version) error {
+	err := c.deploymentCall(ctx, deploymentWrite, "DeleteWorkerDeploymentVersion", v.Deployment, func(ctx context.Context, s service) error {
+		_, err := s.DeleteWorkerDeploymentVersion(ctx, &workflowservice.DeleteWorkerDeploymentVersionRequest{
+			Namespace: c.target.Namespace, DeploymentVersion: versionProto(v), Identity: Identity, SkipDrainage: true,
+		})
+		return err
+	})
+	if IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// DeleteDeployment deletes a deployment that has no versions. Deleting an absent one succeeds.
+func (c *Client) DeleteDeployment(ctx context.Context, name string) error {
+	err := c.deploymentCall(ctx, deploymentWrite, "DeleteWorkerDeployment", name, func(ctx context.Context, s service) error {
+		_, err := s.DeleteWorkerDeployment(ctx, &workflowservice.DeleteWorkerDeploymentRequest{
+			Namespace: c.target.Namespace, DeploymentName: name, Identity: Identity,
+		})
+		return err
+	})
+	if IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// deploymentCall is the way for every call that names a deployment, so that an
+// unsafe name never reaches the server.
+func (c *Client) deploymentCall(ctx context.Context, class class, method, name string, do func(context.Context, service) error) error {
+	if !SafeName(name) {
+		return ErrUnsafeName
+	}
+	return c.call(about(ctx, name), class, method, do)
+}
+
+func versionProto(v incident.Version) *deploymentpb.WorkerDeploymentVersion {
+	return &deploymentpb.WorkerDeploymentVersion{DeploymentName: v.Deployment, BuildId: v.BuildID}
+}

@@ -1,0 +1,79 @@
+package temporal
+
+import (
+	"errors"
+	"strings"
+
+	"go.temporal.io/api/serviceerror"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// ErrNoCredentials wraps the failure of a call that was never made, for want of
+// usable credentials.
+var ErrNoCredentials = errors.New("no usable credentials")
+
+// ErrUnsafeName refuses a deployment name that holds "." or ":". The server
+// would split such a name elsewhere, and act on another deployment's version.
+var ErrUnsafeName = errors.New(`a deployment name cannot be empty or hold "." or ":"`)
+
+// SafeName reports whether a deployment name may be sent to Temporal.
+func SafeName(deployment string) bool {
+	return deployment != "" && !strings.ContainsAny(deployment, ".:")
+}
+
+// IsNotFound reports that the thing asked for does not exist. A missing
+// namespace has the same gRPC code but another type, and does not match.
+func IsNotFound(err error) bool {
+	var notFound *serviceerror.NotFound
+	return errors.As(err, &notFound)
+}
+
+// IsDenied reports that the server refused the caller's credentials or rights.
+func IsDenied(err error) bool {
+	c := code(err)
+	return c == codes.PermissionDenied || c == codes.Unauthenticated
+}
+
+// HasPollers reports that a version was not deleted because workers still poll for it.
+func HasPollers(err error) bool {
+	return code(err) == codes.FailedPrecondition && strings.Contains(err.Error(), "active pollers")
+}
+
+func code(err error) codes.Code {
+	var service serviceerror.ServiceError
+	if errors.As(err, &service) {
+		return service.Status().Code()
+	}
+	return status.Code(err)
+}
+
+// callError is a failed call, worded for a person and free of the API key.
+type callError struct {
+	message string
+	cause   error
+}
+
+func (e *callError) Error() string { return e.message }
+func (e *callError) Unwrap() error { return e.cause }
+
+func describeFailure(method string, err error, apiKey string) error {
+	message := method + ": " + err.Error()
+	var noNamespace *serviceerror.NamespaceNotFound
+	switch {
+	case errors.As(err, &noNamespace):
+		message += " (check the Temporal namespace's name)"
+	case IsDenied(err):
+		message += " (access denied: check the API key or certificate, and its rights)"
+	case code(err) == codes.Unavailable:
+		message += " (Temporal is unreachable: check the address and the TLS settings)"
+	case code(err) == codes.DeadlineExceeded:
+		message += " (Temporal did not answer in time)"
+	case code(err) == codes.ResourceExhausted:
+		message += " (the namespace's rate limit is exhausted)"
+	}
+	if apiKey != "" {
+		message = strings.ReplaceAll(message, apiKey, "[redacted]")
+	}
+	return &callError{message: message, cause: err}
+}
