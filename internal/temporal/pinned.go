@@ -1,0 +1,177 @@
+package temporal
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// Pinned is the number of open runs pinned to a version.
+type Pinned struct {
+	Count int64
+	// UpperBound is set when the server refused the precise query. The plain
+	// one also counts AutoUpgrade runs.
+	UpperBound bool
+	// Query selects the runs. It never selects another version's, but for a
+	// name that the visibility store cannot match it selects none.
+	Query string
+}
+
+// CountPinned counts the open runs pinned to v, with one call unless v has a
+// name that a query cannot match. Query is set even on error.
+func (c *Client) CountPinned(ctx context.Context, v incident.Version) (Pinned, error) {
+	a, q := &asker{Client: c}, pinnedTo(v)
+	var n int64
+	var err error
+	switch {
+	case !SafeName(v.Deployment):
+		err = ErrUnsafeName
+	case matchable(v.String()):
+		n, err = a.count(ctx, q)
+	default:
+		err = a.eachPinned(ctx, v, "", maxPage, func(incident.Run) error { n++; return nil })
+	}
+	if err != nil {
+		return Pinned{Query: q.precise}, err
+	}
+	return Pinned{Count: n, UpperBound: a.plain, Query: a.wording(q)}, nil
+}
+
+// ListPinned streams up to limit of the open runs pinned to v, newest first.
+// A limit of 0 means all.
+func (c *Client) ListPinned(ctx context.Context, v incident.Version, limit int, each func(incident.Run) error) error {
+	size := limit
+	if limit <= 0 {
+		size = maxPage
+	}
+	listed := 0
+	return (&asker{Client: c}).eachPinned(ctx, v, "", size, func(run incident.Run) error {
+		if err := each(run); err != nil {
+			return err
+		}
+		if listed++; listed == limit {
+			return ErrStop
+		}
+		return nil
+	})
+}
+
+// eachPinned streams the runs pinned to v that also meet the condition. It
+// compares each row's version itself, so no condition can widen the result.
+func (a *asker) eachPinned(ctx context.Context, v incident.Version, condition string, size int, each func(incident.Run) error) error {
+	if !SafeName(v.Deployment) {
+		return ErrUnsafeName
+	}
+	q := pinnedTo(v)
+	if !matchable(v.String()) {
+		// Ask for v's neighbourhood, less the neighbours that can be named.
+		w := newWalk(a, pinnedRuns.and(near(v)), nil)
+		if err := w.run(ctx, nil); err != nil {
+			return err
+		}
+		q, size = w.query(), max(size, smallPage)
+	}
+	return a.each(ctx, q.and(condition), size, func(r row) error {
+		if got, _ := parseVersion(r.spelling); got != v || !r.mayBePinned() {
+			return nil
+		}
+		return each(r.Run)
+	})
+}
+
+// PinnedVersions returns every version, other than those in skip, that has an
+// open pinned run. With an error it returns those found so far.
+func (c *Client) PinnedVersions(ctx context.Context, skip []incident.Version) ([]incident.Version, error) {
+	return c.PinnedVersionsWith(ctx, skip, nil)
+}
+
+// Shortcut is told the versions of a page that was full of the runs of very
+// few. It returns more versions to skip, each of which may save a page.
+type Shortcut func(ctx context.Context, crowded []incident.Version) []incident.Version
+
+// PinnedVersionsWith is PinnedVersions with a shortcut, which may be nil.
+func (c *Client) PinnedVersionsWith(ctx context.Context, skip []incident.Version, shortcut Shortcut) ([]incident.Version, error) {
+	w := newWalk(&asker{Client: c}, pinnedRuns, skip)
+	err := w.run(ctx, shortcut)
+	return w.found, err
+}
+
+// walk finds the versions among the runs of a query. The server cannot group
+// by version, so each page is asked for without the versions seen so far.
+type walk struct {
+	asker *asker
+	base  query
+	known map[incident.Version]bool
+	// spellings are left out of the next page; seen indexes them.
+	spellings []string
+	seen      map[string]bool
+	found     []incident.Version
+}
+
+func newWalk(a *asker, base query, skip []incident.Version) *walk {
+	w := &walk{asker: a, base: base, known: map[incident.Version]bool{}, seen: map[string]bool{}}
+	w.skip(skip)
+	return w
+}
+
+func (w *walk) skip(versions []incident.Version) {
+	for _, v := range versions {
+		if SafeName(v.Deployment) {
+			w.known[v] = true
+			w.leaveOut(v.String())
+		}
+	}
+}
+
+func (w *walk) leaveOut(spelling string) {
+	if !w.seen[spelling] && matchable(spelling) {
+		w.seen[spelling] = true
+		w.spellings = append(w.spellings, spelling)
+	}
+}
+
+func (w *walk) query() query { return w.base.and(otherThan(w.spellings)) }
+
+func (w *walk) run(ctx context.Context, shortcut Shortcut) error {
+	const smallPages, crowd = 3, 3
+	var token []byte
+	for pages := 0; ; pages++ {
+		size := smallPage
+		if pages >= smallPages {
+			size = maxPage
+		}
+		rows, next, err := w.asker.page(ctx, w.query(), size, token)
+		if err != nil {
+			return err
+		}
+		leftOut, found := len(w.spellings), len(w.found)
+		if err := w.take(rows); err != nil || len(next) == 0 {
+			return err
+		}
+		if fresh := w.found[found:]; shortcut != nil && len(fresh) > 0 && len(fresh) <= crowd {
+			w.skip(shortcut(ctx, fresh))
+		}
+		// A token belongs to its query. It is the only way past the runs that cannot be left out.
+		if token = nil; len(w.spellings) == leftOut {
+			token = next
+		}
+	}
+}
+
+func (w *walk) take(rows []row) error {
+	for _, r := range rows {
+		if r.spelling == "" {
+			return fmt.Errorf("ListWorkflowExecutions: the server left %s out of run %s", versionAttribute, r.RunID)
+		}
+		if !r.mayBePinned() {
+			continue
+		}
+		w.leaveOut(r.spelling)
+		if v, ok := parseVersion(r.spelling); ok && !w.known[v] {
+			w.known[v] = true
+			w.found = append(w.found, v)
+		}
+	}
+	return nil
+}

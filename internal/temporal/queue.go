@@ -1,0 +1,77 @@
+package temporal
+
+import (
+	"context"
+
+	deploymentpb "go.temporal.io/api/deployment/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// QueueInfo is a task queue. The zero Version stands for unversioned workers throughout.
+type QueueInfo struct {
+	// Pollers counts the listed pollers of each version. A dead one stays listed for about five minutes.
+	Pollers map[incident.Version]int
+	// Routes are where work that is not pinned goes: the current version, then any that is ramping.
+	Routes []incident.Version
+	// Backlog is that of all versions together.
+	Backlog Backlog
+}
+
+// DescribeQueue returns a queue's pollers, routing and backlog.
+func (c *Client) DescribeQueue(ctx context.Context, q incident.Queue) (*QueueInfo, error) {
+	return c.describeQueue(ctx, q, true)
+}
+
+func (c *Client) describeQueue(ctx context.Context, q incident.Queue, stats bool) (*QueueInfo, error) {
+	var resp *workflowservice.DescribeTaskQueueResponse
+	err := c.call(about(ctx, q.Name), visibility, "DescribeTaskQueue", func(ctx context.Context, s service) (err error) {
+		resp, err = s.DescribeTaskQueue(ctx, &workflowservice.DescribeTaskQueueRequest{
+			Namespace:     c.target.Namespace,
+			TaskQueue:     &taskqueuepb.TaskQueue{Name: q.Name, Kind: enumspb.TASK_QUEUE_KIND_NORMAL},
+			TaskQueueType: queueTypeProto(q.Type),
+			ReportStats:   stats,
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	info := &QueueInfo{Pollers: map[incident.Version]int{}, Backlog: backlogOf(resp.GetStats())}
+	for _, poller := range resp.GetPollers() {
+		var v incident.Version
+		if o := poller.GetDeploymentOptions(); o.GetWorkerVersioningMode() == enumspb.WORKER_VERSIONING_MODE_VERSIONED {
+			v = incident.Version{Deployment: o.GetDeploymentName(), BuildID: o.GetBuildId()}
+		}
+		info.Pollers[v]++
+	}
+	routing := resp.GetVersioningInfo()
+	if routing.GetRampingVersionPercentage() < 100 {
+		info.Routes = append(info.Routes, versionOf(routing.GetCurrentDeploymentVersion()))
+	}
+	if routing.GetRampingVersionPercentage() > 0 {
+		info.Routes = append(info.Routes, versionOf(routing.GetRampingDeploymentVersion()))
+	}
+	return info, nil
+}
+
+// HasPollers reports whether any of the queues lists a poller of v.
+func (c *Client) HasPollers(ctx context.Context, v incident.Version, queues []incident.Queue) (bool, error) {
+	for _, q := range queues {
+		info, err := c.describeQueue(ctx, q, false)
+		if err != nil {
+			return false, err
+		}
+		if info.Pollers[v] > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func versionOf(v *deploymentpb.WorkerDeploymentVersion) incident.Version {
+	return incident.Version{Deployment: v.GetDeploymentName(), BuildID: v.GetBuildId()}
+}
