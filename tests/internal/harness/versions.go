@@ -1,0 +1,213 @@
+package harness
+
+import (
+	"cmp"
+	"errors"
+
+	deploymentpb "go.temporal.io/api/deployment/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"go.temporal.io/api/workflowservice/v1"
+)
+
+// Version names a Worker Deployment Version.
+type Version struct{ Deployment, BuildID string }
+
+// String gives the version as visibility queries spell it.
+func (v Version) String() string { return v.Deployment + ":" + v.BuildID }
+
+// Queue returns the task queue that the version's workers poll by default.
+func (v Version) Queue() string { return QueueOf(v.Deployment) }
+
+// Flags returns the command-line flags that select this version.
+func (v Version) Flags() []string {
+	return []string{"--deployment-name", v.Deployment, "--build-id", v.BuildID}
+}
+
+func (v Version) proto() *deploymentpb.WorkerDeploymentVersion {
+	return &deploymentpb.WorkerDeploymentVersion{DeploymentName: v.Deployment, BuildId: v.BuildID}
+}
+
+func ignoreNotFound(err error) error {
+	if errors.As(err, new(*serviceerror.NotFound)) {
+		return nil
+	}
+	return err
+}
+
+// DescribeVersion returns nil if the version does not exist.
+func (n *Namespace) DescribeVersion(v Version) (resp *workflowservice.DescribeWorkerDeploymentVersionResponse) {
+	n.t.Helper()
+	Retry(n.t, "a description of "+v.String(), func() (err error) {
+		resp, err = n.Service.DescribeWorkerDeploymentVersion(Context(), &workflowservice.DescribeWorkerDeploymentVersionRequest{
+			Namespace: n.Name, DeploymentVersion: v.proto(),
+		})
+		return ignoreNotFound(err)
+	})
+	return resp
+}
+
+// DescribeDeployment returns nil if the deployment does not exist.
+func (n *Namespace) DescribeDeployment(name string) (info *deploymentpb.WorkerDeploymentInfo) {
+	n.t.Helper()
+	Retry(n.t, "a description of "+name, func() error {
+		resp, err := n.Service.DescribeWorkerDeployment(Context(), &workflowservice.DescribeWorkerDeploymentRequest{
+			Namespace: n.Name, DeploymentName: name,
+		})
+		info = resp.GetWorkerDeploymentInfo()
+		return ignoreNotFound(err)
+	})
+	return info
+}
+
+// VersionExists reports whether Temporal knows the version.
+func (n *Namespace) VersionExists(v Version) bool {
+	n.t.Helper()
+	return n.DescribeVersion(v) != nil
+}
+
+// WaitDeploymentGone waits until Temporal no longer knows the deployment.
+func (n *Namespace) WaitDeploymentGone(name string) {
+	n.t.Helper()
+	Eventually(n.t, "deployment "+name+" to go", func() bool { return n.DescribeDeployment(name) == nil })
+}
+
+// Routing is where a deployment sends new work. An empty build ID means unversioned, or no ramp.
+type Routing struct{ Current, Ramping, Manager string }
+
+// Routing returns the zero value for a deployment that does not exist.
+func (n *Namespace) Routing(deployment string) Routing {
+	n.t.Helper()
+	info := n.DescribeDeployment(deployment)
+	return Routing{
+		Current: info.GetRoutingConfig().GetCurrentDeploymentVersion().GetBuildId(),
+		Ramping: info.GetRoutingConfig().GetRampingDeploymentVersion().GetBuildId(),
+		Manager: info.GetManagerIdentity(),
+	}
+}
+
+// actor is the identity that may change a deployment now: its manager's, if it has one.
+func (n *Namespace) actor(deployment string) string {
+	n.t.Helper()
+	return cmp.Or(n.Routing(deployment).Manager, identity)
+}
+
+// SetCurrent makes v current, as the deployment's manager if it has one, and waits until the task
+// queues know. An empty build ID routes to unversioned workers.
+func (n *Namespace) SetCurrent(v Version) {
+	n.t.Helper()
+	Retry(n.t, v.String()+" to become current", func() error { return n.TrySetCurrent(v, n.actor(v.Deployment)) })
+	n.waitRouted(v.Deployment)
+}
+
+// TrySetCurrent makes one attempt under the given identity, as a controller would.
+func (n *Namespace) TrySetCurrent(v Version, as string) error {
+	_, err := n.Service.SetWorkerDeploymentCurrentVersion(Context(), &workflowservice.SetWorkerDeploymentCurrentVersionRequest{
+		Namespace: n.Name, DeploymentName: v.Deployment, BuildId: v.BuildID, Identity: as, IgnoreMissingTaskQueues: true,
+	})
+	return err
+}
+
+// SetRamping sends a share of new work to v. An empty build ID with 0 percent clears the ramp.
+func (n *Namespace) SetRamping(v Version, percent float32) {
+	n.t.Helper()
+	Retry(n.t, v.String()+" to ramp", func() error {
+		_, err := n.Service.SetWorkerDeploymentRampingVersion(Context(), &workflowservice.SetWorkerDeploymentRampingVersionRequest{
+			Namespace: n.Name, DeploymentName: v.Deployment, BuildId: v.BuildID, Percentage: percent,
+			Identity: n.actor(v.Deployment), IgnoreMissingTaskQueues: true,
+		})
+		return err
+	})
+	n.waitRouted(v.Deployment)
+}
+
+func (n *Namespace) waitRouted(deployment string) {
+	n.t.Helper()
+	Eventually(n.t, "the routing of "+deployment+" to reach its queues", func() bool {
+		return n.DescribeDeployment(deployment).GetRoutingConfigUpdateState() != enumspb.ROUTING_CONFIG_UPDATE_STATE_IN_PROGRESS
+	})
+}
+
+// SetManager sets a deployment's manager identity. The empty string clears it.
+func (n *Namespace) SetManager(deployment, manager string) {
+	n.t.Helper()
+	Retry(n.t, "the manager of "+deployment+" to change", func() error {
+		_, err := n.Service.SetWorkerDeploymentManager(Context(), &workflowservice.SetWorkerDeploymentManagerRequest{
+			Namespace: n.Name, DeploymentName: deployment, Identity: identity,
+			NewManagerIdentity: &workflowservice.SetWorkerDeploymentManagerRequest_ManagerIdentity{ManagerIdentity: manager},
+		})
+		return err
+	})
+}
+
+// ForceDeleteVersion takes v out of the routing and deletes it with SkipDrainage. Stop its workers
+// first; this waits until Temporal has forgotten them.
+func (n *Namespace) ForceDeleteVersion(v Version) {
+	n.t.Helper()
+	routing, unversioned := n.Routing(v.Deployment), Version{Deployment: v.Deployment}
+	if routing.Ramping == v.BuildID {
+		n.SetRamping(unversioned, 0)
+	}
+	if routing.Current == v.BuildID {
+		n.SetCurrent(unversioned)
+	}
+	n.DeleteVersion(v, true)
+}
+
+// DeleteVersion tries until Temporal agrees to delete v.
+func (n *Namespace) DeleteVersion(v Version, skipDrainage bool) {
+	n.t.Helper()
+	as := n.actor(v.Deployment)
+	Retry(n.t, "the deletion of "+v.String(), func() error {
+		_, err := n.Service.DeleteWorkerDeploymentVersion(Context(), &workflowservice.DeleteWorkerDeploymentVersionRequest{
+			Namespace: n.Name, DeploymentVersion: v.proto(), SkipDrainage: skipDrainage, Identity: as,
+		})
+		return err
+	})
+	Eventually(n.t, v.String()+" to go", func() bool { return !n.VersionExists(v) })
+}
+
+// DeleteDeployment deletes a deployment whose versions are gone.
+func (n *Namespace) DeleteDeployment(name string) {
+	n.t.Helper()
+	Retry(n.t, "the deletion of "+name, func() error {
+		_, err := n.Service.DeleteWorkerDeployment(Context(), &workflowservice.DeleteWorkerDeploymentRequest{
+			Namespace: n.Name, DeploymentName: name, Identity: n.actor(name),
+		})
+		return err
+	})
+}
+
+// HasPollers reports whether Temporal lists a worker of v on any of its queues.
+func (n *Namespace) HasPollers(v Version) bool {
+	n.t.Helper()
+	for _, q := range n.DescribeVersion(v).GetVersionTaskQueues() {
+		resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
+			Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: q.GetName()}, TaskQueueType: q.GetType(),
+		})
+		must(n.t, err, "describe task queue "+q.GetName())
+		for _, p := range resp.GetPollers() {
+			if o := p.GetDeploymentOptions(); v == (Version{o.GetDeploymentName(), o.GetBuildId()}) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// WaitNoPollers waits until Temporal has forgotten the stopped workers of v.
+func (n *Namespace) WaitNoPollers(v Version) {
+	n.t.Helper()
+	Eventually(n.t, "the pollers of "+v.String()+" to expire", func() bool { return !n.HasPollers(v) })
+}
+
+// Strand leaves count pinned runs on v and force-deletes v, which takes about PollerTTL.
+func (n *Namespace) Strand(v Version, count int) []Execution {
+	n.t.Helper()
+	w := n.StartCurrent(v)
+	runs := n.StartPinned(v, count)
+	w.Stop()
+	n.ForceDeleteVersion(v)
+	return runs
+}

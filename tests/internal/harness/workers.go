@@ -1,0 +1,143 @@
+package harness
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"sync"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+)
+
+// WorkerSpec describes a real SDK worker.
+type WorkerSpec struct {
+	Version       Version // the zero value gives an unversioned worker, which needs Queue
+	Queue         string  // default: Version.Queue()
+	ActivityQueue string  // default: Queue
+	NoWorkflows   bool    // poll for activities only
+	NoActivities  bool    // poll for workflow tasks only
+	Incompatible  bool    // fail to replay the runs that other workers began
+	Pollers       int     // on each queue; default 1
+}
+
+// Worker is a running worker. It stops at the end of the test at the latest.
+type Worker struct{ stop func() }
+
+// Stop stops the worker. Temporal lists it as a poller for another PollerTTL.
+func (w *Worker) Stop() { w.stop() }
+
+var notInQueueName = regexp.MustCompile(`[^A-Za-z0-9]+`)
+
+// QueueOf returns the task queue that a deployment's workers poll by default.
+func QueueOf(deployment string) string { return notInQueueName.ReplaceAllString(deployment, "-") }
+
+// The SDK's workflow cache belongs to the process. With it, one worker would carry on from
+// another's state, and an incompatible one would never replay.
+var disableWorkflowCache = sync.OnceFunc(func() { worker.SetStickyWorkflowCacheSize(0) })
+
+// StartWorker starts a worker and, if it is versioned, waits until its version knows its queues.
+func (n *Namespace) StartWorker(spec WorkerSpec) *Worker {
+	n.t.Helper()
+	w, err := n.startWorker(spec)
+	must(n.t, err, "start a worker")
+	n.t.Cleanup(w.Stop)
+	n.waitRegistered(spec)
+	return w
+}
+
+// StartCurrent starts a worker for v, and makes v the current version.
+func (n *Namespace) StartCurrent(v Version) *Worker {
+	n.t.Helper()
+	w := n.StartWorker(WorkerSpec{Version: v})
+	n.SetCurrent(v)
+	return w
+}
+
+// queues returns what the worker polls, by type.
+func (s WorkerSpec) queues() map[enumspb.TaskQueueType]string {
+	queue := cmp.Or(s.Queue, s.Version.Queue())
+	queues := map[enumspb.TaskQueueType]string{}
+	if !s.NoWorkflows {
+		queues[enumspb.TASK_QUEUE_TYPE_WORKFLOW] = queue
+	}
+	if !s.NoActivities {
+		queues[enumspb.TASK_QUEUE_TYPE_ACTIVITY] = cmp.Or(s.ActivityQueue, queue)
+	}
+	return queues
+}
+
+func (n *Namespace) startWorker(spec WorkerSpec) (*Worker, error) {
+	disableWorkflowCache()
+	var running []worker.Worker
+	w := &Worker{stop: sync.OnceFunc(func() {
+		var wg sync.WaitGroup
+		for _, r := range running {
+			wg.Go(r.Stop)
+		}
+		wg.Wait()
+	})}
+	for kind, queue := range spec.queues() {
+		if queue == "" {
+			return nil, errors.New("an unversioned worker needs a Queue")
+		}
+		r := n.sdkWorker(spec, kind, queue)
+		if err := r.Start(); err != nil {
+			w.Stop()
+			return nil, err
+		}
+		running = append(running, r)
+	}
+	return w, nil
+}
+
+// sdkWorker builds a worker that polls one queue of one type.
+func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue string) worker.Worker {
+	pollers := worker.NewPollerBehaviorSimpleMaximum(worker.PollerBehaviorSimpleMaximumOptions{MaximumNumberOfPollers: max(1, spec.Pollers)})
+	options := worker.Options{
+		Identity:                    uniqueName("worker"),
+		WorkflowTaskPollerBehavior:  pollers,
+		ActivityTaskPollerBehavior:  pollers,
+		DisableWorkflowWorker:       kind != enumspb.TASK_QUEUE_TYPE_WORKFLOW,
+		LocalActivityWorkerOnly:     kind != enumspb.TASK_QUEUE_TYPE_ACTIVITY,
+		DisableRegistrationAliasing: true,
+		DisableEagerActivities:      true,
+		DeadlockDetectionTimeout:    Timeout, // a loaded machine can starve a workflow for a second
+	}
+	pinned := workflow.RegisterOptions{Name: PinnedWorkflow}
+	autoUpgrade := workflow.RegisterOptions{Name: AutoUpgradeWorkflow}
+	if spec.Version != (Version{}) {
+		options.DeploymentOptions = worker.DeploymentOptions{
+			UseVersioning: true,
+			Version:       worker.WorkerDeploymentVersion{DeploymentName: spec.Version.Deployment, BuildID: spec.Version.BuildID},
+		}
+		pinned.VersioningBehavior = workflow.VersioningBehaviorPinned
+		autoUpgrade.VersioningBehavior = workflow.VersioningBehaviorAutoUpgrade
+	}
+	w := worker.New(n.Client, queue, options)
+	if kind == enumspb.TASK_QUEUE_TYPE_WORKFLOW {
+		w.RegisterWorkflowWithOptions(spec.workflow, pinned)
+		w.RegisterWorkflowWithOptions(spec.workflow, autoUpgrade)
+	} else {
+		w.RegisterActivityWithOptions(fetch, activity.RegisterOptions{Name: activityType})
+	}
+	return w
+}
+
+func (n *Namespace) waitRegistered(spec WorkerSpec) {
+	n.t.Helper()
+	if spec.Version == (Version{}) {
+		return
+	}
+	Eventually(n.t, "a worker to register "+spec.Version.String(), func() bool {
+		missing := spec.queues()
+		for _, q := range n.DescribeVersion(spec.Version).GetVersionTaskQueues() {
+			if missing[q.GetType()] == q.GetName() {
+				delete(missing, q.GetType())
+			}
+		}
+		return len(missing) == 0
+	})
+}

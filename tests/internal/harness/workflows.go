@@ -1,0 +1,85 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/workflow"
+)
+
+// The workflow types that every worker serves. Both do the steps that they were started with, then
+// one step for each signal. Their result is the build ID of the worker that finished them.
+const (
+	PinnedWorkflow      = "Crawl"
+	AutoUpgradeWorkflow = "Sync"
+)
+
+// Step is one thing that a workflow can be told to do.
+type Step string
+
+const (
+	// Nudge does nothing, but needs a workflow task: it blocks a run that has no worker.
+	Nudge Step = "nudge"
+	// RunActivity runs one activity and waits for it.
+	RunActivity Step = "activity"
+	// StartChild starts a child of the same type, whose ID is the parent's plus "-child", and abandons it.
+	StartChild Step = "child"
+	// ContinueAsNew continues as a run that waits for a signal.
+	ContinueAsNew Step = "continue-as-new"
+	// Finish completes the run.
+	Finish Step = "finish"
+)
+
+const (
+	stepSignal   = "step"
+	activityType = "Fetch"
+)
+
+type workflowInput struct {
+	Steps         []Step
+	ActivityQueue string
+}
+
+func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, error) {
+	if s.Incompatible {
+		// No history that another build wrote holds this timer.
+		if err := workflow.Sleep(ctx, time.Millisecond); err != nil {
+			return "", err
+		}
+	}
+	info := workflow.GetInfo(ctx)
+	idle := workflowInput{ActivityQueue: in.ActivityQueue}
+	for i := 0; ; i++ {
+		var step Step
+		if i < len(in.Steps) {
+			step = in.Steps[i]
+		} else {
+			workflow.GetSignalChannel(ctx, stepSignal).Receive(ctx, &step)
+		}
+		var err error
+		switch step {
+		case Nudge:
+		case RunActivity:
+			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: 10 * time.Second}
+			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activityType).Get(ctx, nil)
+		case StartChild:
+			childCtx := workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+				WorkflowID: info.WorkflowExecution.ID + "-child", ParentClosePolicy: enumspb.PARENT_CLOSE_POLICY_ABANDON,
+			})
+			err = workflow.ExecuteChildWorkflow(childCtx, info.WorkflowType.Name, idle).GetChildWorkflowExecution().Get(ctx, nil)
+		case ContinueAsNew:
+			err = workflow.NewContinueAsNewError(ctx, info.WorkflowType.Name, idle)
+		case Finish:
+			return s.Version.BuildID, nil
+		default:
+			err = fmt.Errorf("unknown step %q", step)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+}
+
+func fetch(context.Context) error { return nil }
