@@ -11,11 +11,12 @@ type Command struct {
 }
 
 // Commands returns what a person can do about the finding, safest first.
-func (f Finding) Commands() []Command {
+// Flags are more words that the commands need to reach Temporal.
+func (f Finding) Commands(flags ...string) []Command {
 	if f.Kind == TargetBlind || f.Kind == TeardownStuck {
 		return f.Remedy
 	}
-	server := []string{"--address", f.Address, "--namespace", f.Namespace}
+	server := append([]string{"--address", f.Address, "--namespace", f.Namespace}, flags...)
 	version := []string{"--deployment-name", f.Deployment, "--build-id", f.BuildID}
 	revive := Command{
 		Purpose: "Run the same build again (no replay risk)",

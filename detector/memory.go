@@ -1,0 +1,74 @@
+package detector
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// How many of the things that need a call each the daemon checks in one scan.
+const (
+	routedPerScan  = 250
+	vacatedPerScan = 20
+)
+
+// memory is what one scan of a namespace leaves for the next.
+type memory struct {
+	// primed is set by the first complete scan. Until then a scan checks
+	// everything, since an incident from before a restart could be anywhere.
+	primed  bool
+	routed  rotation[incident.Version]
+	vacated rotation[vacancy]
+}
+
+func (m *memory) limit(perScan int) int {
+	if m.primed {
+		return perScan
+	}
+	return math.MaxInt
+}
+
+// rotation spreads checks over scans, but never leaves out one that has a
+// finding: its absence would read as a recovery.
+type rotation[K comparable] struct {
+	mu    sync.Mutex
+	round int
+	turns map[K]turn
+}
+
+type turn struct {
+	round   int
+	finding bool
+}
+
+// next returns the keys that have a finding, and up to limit of the others,
+// longest unchecked first. It forgets keys that are no longer given.
+func (r *rotation[K]) next(keys []K, limit int) []K {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.round++
+	turns := make(map[K]turn, len(keys))
+	var due, rest []K
+	for _, k := range keys {
+		if turns[k] = r.turns[k]; turns[k].finding {
+			due = append(due, k)
+		} else {
+			rest = append(rest, k)
+		}
+	}
+	r.turns = turns
+	slices.SortStableFunc(rest, func(a, b K) int { return cmp.Compare(turns[a].round, turns[b].round) })
+	return append(due, rest[:min(limit, len(rest))]...)
+}
+
+// checked records the outcome of a check that went through.
+func (r *rotation[K]) checked(k K, finding bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.turns[k]; known {
+		r.turns[k] = turn{round: r.round, finding: finding}
+	}
+}

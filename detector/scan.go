@@ -1,0 +1,224 @@
+// Package detector finds workflow runs that cannot make progress because of
+// worker versioning. It starts from Temporal alone, and only reads.
+package detector
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// DefaultSample is how many runs a finding lists unless told otherwise.
+const DefaultSample = 20
+
+const (
+	// parallelism bounds the calls that one scan has under way in each stage.
+	parallelism = 8
+	// maxFailures ends a scan of a server that fails call after call.
+	maxFailures = 16
+)
+
+// Options tune a scan.
+type Options struct {
+	// Grace is how long work may wait for a worker before that is a finding.
+	Grace time.Duration
+	// Sample is how many runs a finding lists.
+	Sample int
+}
+
+// Scan scans the client's namespace once.
+func Scan(ctx context.Context, client *temporal.Client, options Options) incident.Scan {
+	id, err := client.NamespaceID(ctx)
+	if err != nil {
+		return incident.Scan{Target: client.Target(), Started: time.Now(), Err: err}
+	}
+	s := &scan{Options: options, client: client, target: client.Target(), namespaceID: id, memory: &memory{}}
+	return s.run(ctx)
+}
+
+// scan is one pass over one namespace through one client.
+type scan struct {
+	Options
+	client      *temporal.Client
+	target      incident.Target
+	namespaceID string
+	// covers may be nil, for all deployments.
+	covers  func(deployment string) bool
+	vacated []incident.Vacated
+	watched []incident.Version
+	memory  *memory
+
+	// deployments is fixed before the checks start.
+	deployments map[string]temporal.Listed
+	// listed is set if both listings went through.
+	listed bool
+
+	mu       sync.Mutex
+	result   incident.Scan
+	failures []error
+	queues   map[incident.Queue]func() (*temporal.QueueInfo, error)
+}
+
+func (s *scan) run(ctx context.Context) incident.Scan {
+	s.result = incident.Scan{Target: s.target, NamespaceID: s.namespaceID, Started: time.Now()}
+	s.listDeployments(ctx)
+	versions := s.candidates(ctx)
+	s.listed = len(s.failures) == 0
+
+	each(s, versions, parallelism, func(v incident.Version) error { return s.checkVersion(ctx, v) })
+	s.checkUnversioned(ctx)
+	s.settle(ctx, versions)
+
+	result := s.finish()
+	s.memory.primed = s.memory.primed || result.Err == nil
+	return result
+}
+
+func (s *scan) finish() incident.Scan {
+	slices.SortFunc(s.result.Findings, func(a, b incident.Finding) int {
+		return cmp.Or(compareVersions(a.Version, b.Version), cmp.Compare(a.Kind, b.Kind))
+	})
+	if len(s.failures) > 0 {
+		s.result.Err = s.failures[0]
+	}
+	if len(s.failures) > 1 {
+		s.result.Err = fmt.Errorf("%w; and %d more failed", s.failures[0], len(s.failures)-1)
+	}
+	s.result.Duration = time.Since(s.result.Started)
+	return s.result
+}
+
+// each checks the items, limit at a time. One failure does not stop the others.
+func each[T any](s *scan, items []T, limit int, check func(T) error) {
+	var group errgroup.Group
+	group.SetLimit(limit)
+	for _, item := range items {
+		group.Go(func() error {
+			if !s.hopeless() {
+				s.fail(check(item))
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (s *scan) fail(err error) {
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failures = append(s.failures, err)
+	}
+}
+
+func (s *scan) hopeless() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.failures) >= maxFailures
+}
+
+func (s *scan) covered(deployment string) bool { return s.covers == nil || s.covers(deployment) }
+
+// report completes a finding, given the runs that were described for it, and records it.
+func (s *scan) report(f incident.Finding, runs []incident.Run) {
+	f.ID, f.Target = incident.ID(f.Kind, s.namespaceID, f.Version), s.target
+	if d, ok := s.deployments[f.Deployment]; ok && d.Current != f.BuildID {
+		f.CurrentBuildID = d.Current
+	}
+	// Blocked runs lead the sample, the longest wait first.
+	slices.SortStableFunc(runs, func(a, b incident.Run) int {
+		if aBlocked, bBlocked := a.State == incident.Blocked, b.State == incident.Blocked; aBlocked && !bBlocked {
+			return -1
+		} else if bBlocked && !aBlocked {
+			return 1
+		}
+		return a.BlockedSince.Compare(b.BlockedSince)
+	})
+	for _, run := range runs {
+		if run.State == incident.Blocked {
+			f.Blocked++
+			f.WaitingSince = earliest(f.WaitingSince, run.BlockedSince)
+		}
+	}
+	f.Runs = append([]incident.Run{}, runs[:min(len(runs), s.Sample)]...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.result.Findings = append(s.result.Findings, f)
+}
+
+// queue describes a queue once a scan, however many versions share it.
+func (s *scan) queue(ctx context.Context, q incident.Queue) (*temporal.QueueInfo, error) {
+	s.mu.Lock()
+	if s.queues == nil {
+		s.queues = map[incident.Queue]func() (*temporal.QueueInfo, error){}
+	}
+	describe := s.queues[q]
+	if describe == nil {
+		describe = sync.OnceValues(func() (*temporal.QueueInfo, error) { return s.client.DescribeQueue(ctx, q) })
+		s.queues[q] = describe
+	}
+	s.mu.Unlock()
+	return describe()
+}
+
+// settle answers for the watched versions. Candidates are all that can have pinned runs.
+func (s *scan) settle(ctx context.Context, candidates []incident.Version) {
+	if !s.listed {
+		return
+	}
+	watched := slices.DeleteFunc(slices.Clone(s.watched), func(v incident.Version) bool {
+		return slices.ContainsFunc(s.result.Findings, func(f incident.Finding) bool { return f.Version == v && f.Kind != incident.DeadRouting })
+	})
+	each(s, watched, parallelism, func(v incident.Version) error {
+		if slices.Contains(candidates, v) || !s.covered(v.Deployment) {
+			if settled, err := s.settled(ctx, v); err != nil || !settled {
+				return about(v, err)
+			}
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.result.Settled = append(s.result.Settled, v)
+		return nil
+	})
+}
+
+func (s *scan) settled(ctx context.Context, v incident.Version) (bool, error) {
+	if !temporal.SafeName(v.Deployment) {
+		return true, nil // No run can be pinned to such a name.
+	}
+	if pinned, err := s.client.CountPinned(ctx, v); err != nil || pinned.Count == 0 {
+		return err == nil, err
+	}
+	info, err := s.client.DescribeVersion(ctx, v)
+	if err != nil || info == nil {
+		return false, err
+	}
+	return s.client.HasPollers(ctx, v, info.Queues)
+}
+
+func about(v incident.Version, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("version %s: %w", v, err)
+}
+
+func compareVersions(a, b incident.Version) int {
+	return cmp.Or(cmp.Compare(a.Deployment, b.Deployment), cmp.Compare(a.BuildID, b.BuildID))
+}
+
+// earliest takes the zero time for unknown.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}

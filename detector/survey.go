@@ -1,0 +1,104 @@
+package detector
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// maxDescribed bounds the search for a run that bears a finding out.
+const maxDescribed = 200
+
+// describe returns the runs as they are now, in order, with nil for one that is gone.
+func describe(ctx context.Context, client *temporal.Client, runs []incident.Run) ([]*temporal.Execution, error) {
+	described := make([]*temporal.Execution, len(runs))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelism)
+	for i, run := range runs {
+		group.Go(func() (err error) {
+			described[i], err = client.DescribeRun(ctx, run.WorkflowID, run.RunID)
+			return err
+		})
+	}
+	return described, group.Wait()
+}
+
+// survey is what is known of the runs pinned to a version. Visibility lags, so
+// each run that was described has had the last word on whether it counts.
+type survey struct {
+	temporal.Pinned
+	runs []incident.Run
+	// proven is set if a run met the test, and refuted if every run failed it.
+	proven, refuted bool
+}
+
+// surveyPinned counts the runs pinned to v and describes a sample. It
+// describes more, up to maxDescribed, until one meets the test. With an error
+// it returns what it has learnt.
+func (s *scan) surveyPinned(ctx context.Context, v incident.Version, test func(*temporal.Execution) bool) (survey, error) {
+	var result survey
+	var err error
+	if result.Pinned, err = s.client.CountPinned(ctx, v); err != nil || result.Count == 0 {
+		result.refuted = err == nil
+		return result, err
+	}
+	limit := max(s.Sample, maxDescribed)
+	var listed []incident.Run
+	if err := s.client.ListPinned(ctx, v, limit, func(run incident.Run) error {
+		listed = append(listed, run)
+		return nil
+	}); err != nil {
+		return result, err
+	}
+	complete := len(listed) < limit
+	if complete && !result.UpperBound {
+		result.Count = int64(len(listed))
+	}
+	for len(listed) > 0 && (!result.proven || len(result.runs) < s.Sample) {
+		size := max(s.Sample-len(result.runs), 1)
+		if !result.proven && len(result.runs) >= max(s.Sample, 1) {
+			size = DefaultSample
+		}
+		batch := listed[:min(size, len(listed))]
+		listed = listed[len(batch):]
+		described, err := describe(ctx, s.client, batch)
+		if err != nil {
+			result.runs = append(result.runs, batch...)
+			return result, err
+		}
+		result.take(described, v, test)
+	}
+	result.refuted = result.Count <= 0 || (complete && !result.proven)
+	return result, nil
+}
+
+func (r *survey) take(described []*temporal.Execution, v incident.Version, test func(*temporal.Execution) bool) {
+	for _, e := range described {
+		switch {
+		case e != nil && e.PinnedTo(v):
+			r.runs = append(r.runs, e.Stranded())
+			r.proven = r.proven || test(e)
+		case !r.UpperBound: // An upper bound stays what its query counts.
+			r.Count--
+		}
+	}
+}
+
+func anyRun(*temporal.Execution) bool { return true }
+
+// waitingOn returns since when the run has had a task waiting on one of the queues, or zero.
+func waitingOn(e *temporal.Execution, queues []incident.Queue) (since time.Time) {
+	for _, task := range e.Waiting() {
+		if slices.Contains(queues, task.Queue) {
+			since = earliest(since, task.Due)
+		}
+	}
+	return since
+}
+
+func (s *scan) overdue(since time.Time) bool { return !since.IsZero() && time.Since(since) > s.Grace }

@@ -1,0 +1,125 @@
+package detector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// checkVersion costs one call for a version that exists and has no old backlog.
+func (s *scan) checkVersion(ctx context.Context, v incident.Version) error {
+	info, err := s.client.DescribeVersionBacklogs(ctx, v)
+	if err == nil && info == nil {
+		info, err = s.checkDeleted(ctx, v)
+	}
+	if err != nil {
+		return about(v, err)
+	}
+	var dead bool
+	if info != nil {
+		dead, err = s.checkServed(ctx, v, info)
+	}
+	if err == nil || dead {
+		s.memory.routed.checked(v, dead)
+	}
+	return about(v, err)
+}
+
+// checkDeleted reports the runs pinned to a version that did not exist a
+// moment ago. It returns the version if a worker has brought it back since.
+func (s *scan) checkDeleted(ctx context.Context, v incident.Version) (*temporal.VersionInfo, error) {
+	pinned, err := s.surveyPinned(ctx, v, anyRun)
+	if pinned.refuted || pinned.Count <= 0 {
+		return nil, err
+	}
+	info, again := s.client.DescribeVersionBacklogs(ctx, v)
+	if info == nil {
+		s.report(incident.Finding{
+			Kind: incident.VersionDeleted, Version: v,
+			Count: pinned.Count, UpperBound: pinned.UpperBound, Query: pinned.Query,
+			Cause: "The version no longer exists, and only its workers may run these workflows.",
+		}, pinned.runs)
+	}
+	return info, errors.Join(err, again)
+}
+
+// outage is the queues on which work waits for workers that are not there.
+type outage struct {
+	queues []incident.Queue
+	// backlog is the server's estimate for them together.
+	backlog temporal.Backlog
+}
+
+func (o *outage) add(q incident.Queue, backlog temporal.Backlog) {
+	o.queues = append(o.queues, q)
+	o.backlog = temporal.Backlog{Count: o.backlog.Count + backlog.Count, Age: max(o.backlog.Age, backlog.Age)}
+}
+
+// oldest returns when the backlog's oldest task was queued, or zero.
+func (o *outage) oldest() time.Time {
+	if o.backlog.Age == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(-o.backlog.Age).UTC().Truncate(time.Second)
+}
+
+func (o *outage) String() string {
+	var names []string
+	for _, q := range o.queues {
+		names = append(names, fmt.Sprintf("%s queue %s", q.Type, q.Name))
+	}
+	return strings.Join(names, ", ")
+}
+
+// checkServed looks at the pollers of those queues of v on which something may
+// have waited too long. It reports whether new work is routed to v in vain.
+func (s *scan) checkServed(ctx context.Context, v incident.Version, info *temporal.VersionInfo) (deadRouting bool, err error) {
+	var unpolled, routed outage
+	for _, q := range info.Queues {
+		backlog, known := info.Backlogs[q]
+		if q.Type == incident.NexusQueue || (known && !backlog.MayBeOlder(s.Grace)) {
+			continue // Nexus tasks are never queued.
+		}
+		queue, err := s.queue(ctx, q)
+		if err != nil {
+			return false, err
+		}
+		if queue.Pollers[v] > 0 || (!known && !queue.Backlog.MayBeOlder(s.Grace)) {
+			continue
+		}
+		unpolled.add(q, backlog)
+		if slices.Contains(queue.Routes, v) {
+			routed.add(q, backlog)
+		}
+	}
+	if len(unpolled.queues) == 0 {
+		return false, nil
+	}
+
+	// The backlog may be of runs that have closed or moved, so the runs decide.
+	// If there are too many to ask, the backlog does.
+	pinned, pinnedErr := s.surveyPinned(ctx, v, func(e *temporal.Execution) bool { return s.overdue(waitingOn(e, unpolled.queues)) })
+	var newWorkSeen bool
+	if len(routed.queues) > 0 {
+		deadRouting, newWorkSeen, err = s.checkRouting(ctx, v, routed, pinned.proven)
+	}
+	presumed := !pinned.refuted && !newWorkSeen && pinned.Count > 0 && s.overdue(unpolled.oldest())
+	if pinned.proven || presumed {
+		f := incident.Finding{
+			Kind: incident.VersionUnserved, Version: v, Queues: unpolled.queues,
+			Count: pinned.Count, UpperBound: pinned.UpperBound, Query: pinned.Query,
+			Cause: fmt.Sprintf("No worker of this version polls %s, and pinned work waits there.", &unpolled),
+		}
+		if !pinned.proven {
+			f.WaitingSince = unpolled.oldest()
+		}
+		s.report(f, pinned.runs)
+	}
+	return deadRouting, errors.Join(pinnedErr, err)
+}

@@ -1,0 +1,202 @@
+package temporal
+
+import (
+	"context"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// Behavior says how a run chooses its workers.
+type Behavior string
+
+// The behaviours. A run that has not completed a task on a versioned worker is unversioned.
+const (
+	BehaviorUnversioned Behavior = "Unversioned"
+	BehaviorPinned      Behavior = "Pinned"
+	BehaviorAutoUpgrade Behavior = "AutoUpgrade"
+)
+
+// Override is a run's versioning override. The zero Override is none.
+type Override struct {
+	Behavior Behavior
+	// Version is set for a pinned override.
+	Version incident.Version
+}
+
+// Status is a run's status, spelled as in the Temporal UI.
+type Status string
+
+// The statuses that pinwatch tells apart.
+const (
+	StatusRunning        Status = "Running"
+	StatusPaused         Status = "Paused"
+	StatusFailed         Status = "Failed"
+	StatusContinuedAsNew Status = "ContinuedAsNew"
+)
+
+// Task is a pending workflow task or activity.
+type Task struct {
+	Queue incident.Queue
+	// Activity is the activity's type.
+	Activity string
+	// Due is when the task was, or after a retry delay will be, put on its queue.
+	Due     time.Time
+	Started bool
+	Attempt int32
+}
+
+// Execution is a run as the server describes it, which is never behind.
+type Execution struct {
+	incident.Run
+	Status Status
+	// Behavior and Version are those in effect, after any override.
+	Behavior Behavior
+	Version  incident.Version
+	Override Override
+	// LastVersion completed the run's latest workflow task.
+	LastVersion incident.Version
+	// InTransition is set from when another version first takes an AutoUpgrade
+	// run's task until one completes.
+	InTransition bool
+	// Tasks leaves out paused activities.
+	Tasks []Task
+	// Children are the open child runs, with their IDs only.
+	Children []incident.Run
+}
+
+// Open reports whether the run has yet to end.
+func (e *Execution) Open() bool { return e.Status == StatusRunning || e.Status == StatusPaused }
+
+// PinnedTo reports whether the run is open and only v may run it.
+func (e *Execution) PinnedTo(v incident.Version) bool {
+	return e.Open() && e.Behavior == BehaviorPinned && e.Version == v
+}
+
+// Waiting returns the tasks that wait for a worker now.
+func (e *Execution) Waiting() []Task {
+	if e.Status != StatusRunning {
+		return nil
+	}
+	var waiting []Task
+	for _, t := range e.Tasks {
+		// Only a retry is ever due later, so a first attempt waits whatever the clocks say.
+		if !t.Started && (t.Attempt <= 1 || !t.Due.After(time.Now())) {
+			waiting = append(waiting, t)
+		}
+	}
+	return waiting
+}
+
+// WorkflowTask returns the pending workflow task, if there is one.
+func (e *Execution) WorkflowTask() (Task, bool) {
+	if len(e.Tasks) > 0 && e.Tasks[0].Queue.Type == incident.WorkflowQueue {
+		return e.Tasks[0], true
+	}
+	return Task{}, false
+}
+
+// Stranded returns the run with the state that it has if no worker will take its tasks.
+func (e *Execution) Stranded() incident.Run {
+	run := e.Run
+	run.State = incident.Waiting
+	for _, t := range e.Waiting() {
+		if run.State != incident.Blocked || t.Due.Before(run.BlockedSince) {
+			run.State, run.BlockedSince = incident.Blocked, t.Due
+		}
+	}
+	return run
+}
+
+// DescribeRun returns nil for a run that does not exist. An empty runID means the workflow's latest run.
+func (c *Client) DescribeRun(ctx context.Context, workflowID, runID string) (*Execution, error) {
+	var resp *workflowservice.DescribeWorkflowExecutionResponse
+	err := c.call(about(ctx, workflowID), execution, "DescribeWorkflowExecution", func(ctx context.Context, s service) (err error) {
+		resp, err = s.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{
+			Namespace: c.target.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: workflowID, RunId: runID},
+		})
+		return err
+	})
+	if IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	info := resp.GetWorkflowExecutionInfo()
+	e := &Execution{Run: runOf(info), Status: Status(info.GetStatus().String())}
+	e.readVersioning(info.GetVersioningInfo())
+	e.readTasks(resp)
+	for _, child := range resp.GetPendingChildren() {
+		e.Children = append(e.Children, incident.Run{WorkflowID: child.GetWorkflowId(), RunID: child.GetRunId()})
+	}
+	return e, nil
+}
+
+//nolint:staticcheck // Older servers fill in only the deprecated fields.
+func (e *Execution) readVersioning(info *workflowpb.WorkflowExecutionVersioningInfo) {
+	e.LastVersion = versionOf(info.GetDeploymentVersion())
+	if v, ok := parseVersion(info.GetVersion()); ok && e.LastVersion == (incident.Version{}) {
+		e.LastVersion = v
+	}
+	e.Override, e.InTransition = overrideOf(info.GetVersioningOverride()), info.GetVersionTransition() != nil
+	e.Behavior, e.Version = BehaviorUnversioned, e.LastVersion
+	switch {
+	case e.InTransition:
+		e.Behavior, e.Version = BehaviorAutoUpgrade, versionOf(info.GetVersionTransition().GetDeploymentVersion())
+	case e.Override.Behavior == BehaviorPinned:
+		e.Behavior, e.Version = BehaviorPinned, e.Override.Version
+	case e.Override.Behavior == BehaviorAutoUpgrade, info.GetBehavior() == enumspb.VERSIONING_BEHAVIOR_AUTO_UPGRADE:
+		e.Behavior = BehaviorAutoUpgrade
+	case info.GetBehavior() == enumspb.VERSIONING_BEHAVIOR_PINNED:
+		e.Behavior = BehaviorPinned
+	}
+}
+
+//nolint:staticcheck // Older servers fill in only the deprecated fields.
+func overrideOf(o *workflowpb.VersioningOverride) Override {
+	if pinned := o.GetPinned(); pinned != nil {
+		return Override{Behavior: BehaviorPinned, Version: versionOf(pinned.GetVersion())}
+	}
+	if o.GetAutoUpgrade() || o.GetBehavior() == enumspb.VERSIONING_BEHAVIOR_AUTO_UPGRADE {
+		return Override{Behavior: BehaviorAutoUpgrade}
+	}
+	if v, ok := parseVersion(o.GetPinnedVersion()); ok {
+		return Override{Behavior: BehaviorPinned, Version: v}
+	}
+	return Override{}
+}
+
+func (e *Execution) readTasks(resp *workflowservice.DescribeWorkflowExecutionResponse) {
+	if t := resp.GetPendingWorkflowTask(); t != nil {
+		e.Tasks = append(e.Tasks, Task{
+			Queue:   incident.Queue{Name: e.TaskQueue, Type: incident.WorkflowQueue},
+			Due:     t.GetScheduledTime().AsTime(),
+			Started: t.GetState() == enumspb.PENDING_WORKFLOW_TASK_STATE_STARTED,
+			Attempt: t.GetAttempt(),
+		})
+	}
+	for _, a := range resp.GetPendingActivities() {
+		if a.GetPaused() {
+			continue
+		}
+		task := Task{
+			Queue:    incident.Queue{Name: a.GetActivityOptions().GetTaskQueue().GetName(), Type: incident.ActivityQueue},
+			Activity: a.GetActivityType().GetName(),
+			Due:      a.GetScheduledTime().AsTime(),
+			Started:  a.GetState() != enumspb.PENDING_ACTIVITY_STATE_SCHEDULED,
+			Attempt:  a.GetAttempt(),
+		}
+		if task.Queue.Name == "" {
+			task.Queue.Name = e.TaskQueue
+		}
+		if next := a.GetNextAttemptScheduleTime(); next != nil {
+			task.Due = next.AsTime()
+		}
+		e.Tasks = append(e.Tasks, task)
+	}
+}
