@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -122,7 +123,16 @@ func (n *Namespace) each(what string, count int, call func(i int) error) {
 	var g errgroup.Group
 	g.SetLimit(8)
 	for i := range count {
-		g.Go(func() error { return call(i) })
+		g.Go(func() error {
+			return retry(Timeout, func() error {
+				err := call(i)
+				// A queue learns of a new version a moment after the version learns of the queue.
+				if err != nil && !strings.Contains(err.Error(), "is not present in task queue") {
+					return permanent{err}
+				}
+				return err
+			})
+		})
 	}
 	must(n.t, g.Wait(), what)
 }
@@ -236,7 +246,7 @@ func (n *Namespace) waitNewRun(v Version, old Execution) Execution {
 		resp, err := n.Client.DescribeWorkflowExecution(Context(), old.WorkflowID, "")
 		run.RunID = resp.GetWorkflowExecutionInfo().GetExecution().GetRunId()
 		// Until its first task is done, a run can be neither paused nor replayed.
-		return err == nil && run != old && resp.GetPendingWorkflowTask() == nil
+		return err == nil && run != old && resp.GetWorkflowExecutionInfo().GetHistoryLength() >= 4
 	})
 	n.WaitVisible(v, run)
 	return run

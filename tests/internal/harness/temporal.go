@@ -35,6 +35,7 @@ var dynamicConfig = []string{
 	`matching.wv.VersionDrainageStatusVisibilityGracePeriod="1s"`,
 	`matching.wv.VersionDrainageStatusRefreshInterval="1s"`,
 	`frontend.WorkflowPauseEnabled=true`,
+	`history.workflowIdReuseMinimalInterval="0s"`,
 
 	// Namespaces are usable at once, and cheap.
 	`system.namespaceCacheRefreshInterval="500ms"`,

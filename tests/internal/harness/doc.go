@@ -1,0 +1,52 @@
+/*
+Package harness runs pinwatch against real servers on loopback, for the black-box tests, the demo
+and the benchmarks. A test binary calls it through [Main], and a plain program through [Run].
+Helpers fail the test themselves, and whatever they start is stopped for you.
+
+A complete test:
+
+	func TestTeardownProceedsWhenCountFails(t *testing.T) {
+		t.Parallel()
+		f := harness.New(t)
+		proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+		slack := harness.NewSlack(t)
+		f.CreateConnection(harness.ConnectionSpec{Address: proxy.Address})
+		twd := f.Deploy(harness.TWDSpec{}, "v1") // TWD, child Deployment, worker; v1 is current
+		f.Temporal.StartPinned(twd.Version("v1"), 2)
+		d := f.StartDaemon(slack.Config(), "teardown: {holdTimeout: 1m}")
+		twd.WaitHeld()
+
+		proxy.Deny(harness.Method("CountWorkflowExecutions"))
+		twd.Uninstall()
+
+		line := d.WaitEvent("PinnedExecutionCheckFailed", "build_id", "v1")
+		assert.Contains(t, line.Str("error"), "unauthorized")
+		twd.WaitGone()
+		f.Temporal.WaitDeploymentGone(twd.Deployment)
+	}
+
+A test of a command that needs no Kubernetes starts no cluster:
+
+	ns := harness.NewNamespace(t)
+	ns.Strand(harness.Version{Deployment: "prod/crawler", BuildID: "v1"}, 6)
+	result := ns.Pinwatch("scan", "-o", "json")
+	assert.Equal(t, 2, result.Code, result)
+
+# The parts
+
+  - [Namespace]: workers, routing and runs in Temporal.
+  - [Fixture], [TWD] and [Object]: Kubernetes objects, and the workers that stand in for their pods.
+  - [Cluster]: the shared one, or a private one with chosen CRDs.
+  - [Command] and [Daemon]: the binary, its log and its metrics.
+  - [TemporalProxy], [KubeProxy], [Slack] and [OTLP]: all four record calls (Calls, Count, WaitCalls),
+    take hooks (Fail, Deny, Throttle, Hang, Before, Drop, DropReply, Intercept) chosen by a [Match],
+    and have network faults (Down, Up, BlackHole).
+
+# Variables
+
+	PINWATCH_TEST_BINARY  a pinwatch to test, in place of a fresh build
+	PINWATCH_TEST_CRDS    a folder with the controller's CRDs under v1.5.2/ and v1.8.1/, in place of small ones
+	PINWATCH_TEST_CACHE   where servers are installed, in place of the user's cache folder
+	PINWATCH_TEST_LOGS    if set, the daemon's output is shown for tests that pass too
+*/
+package harness
