@@ -1,6 +1,10 @@
 package incident
 
-import "time"
+import (
+"maps"
+"slices"
+"time"
+)
 
 // Event names an audit record: it is the log key "event" and the reason of the
 // Kubernetes Event.
@@ -20,6 +24,12 @@ const (
 	EventScanFailed        Event = "ScanFailed"
 	EventInvalidObject     Event = "InvalidObject"
 	EventFinalizersLeft    Event = "FinalizersLeft"
+	EventListed Event = "StrandedExecutionsListed"
+	EventTeardownUnstuck Event = "TeardownStuckResolved"
+	EventBlind Event = "TargetBlind"
+	EventBlindResolved Event = "TargetBlindResolved"
+	EventUnreadable Event = "LedgerRecordUnreadable"
+	EventTest Event = "NotificationTest"
 )
 
 type eventText struct {
@@ -41,7 +51,16 @@ var events = map[Event]eventText{
 	EventScanFailed:        {"could not scan for stranded workflows", true},
 	EventInvalidObject:     {"object is malformed", true},
 	EventFinalizersLeft:    {"finalizers from enforce mode are left; run pinwatch release", true},
+	EventListed: {"stranded workflows listed", false},
+	EventTeardownUnstuck: {"worker deployment teardown is no longer stuck", false},
+	EventBlind: {"temporal namespace has not been scanned for too long", true},
+	EventBlindResolved: {"temporal namespace is no longer blind", false},
+	EventUnreadable: {"ledger record cannot be read and is left as it is", true},
+	EventTest: {"test notification from pinwatch doctor", false},
 }
+
+// Events returns every event, in alphabetical order.
+func Events() []Event { return slices.Sorted(maps.Keys(events)) }
 
 // Message returns the event's log message.
 func (e Event) Message() string { return events[e].message }
@@ -57,6 +76,7 @@ type Audit struct {
 	Time       time.Time `json:"time"`
 	Event      Event     `json:"event"`
 	IncidentID string    `json:"incident_id,omitempty"`
+	Revision int `json:"revision,omitempty"`
 	Kind       Kind      `json:"kind,omitempty"`
 	Target
 	Version

@@ -1,0 +1,118 @@
+package tracker
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// incidentEntry is an incident in memory. The Incident is replaced, never
+// written to, so it may be read after the lock is let go.
+type incidentEntry struct {
+	*incident.Incident
+	record
+	// unlisted is set when a scan has seen runs that may not be in the log.
+	unlisted bool
+}
+
+// change applies a transition to an incident, or to the zero one, and reports
+// whether that left anything to store. The caller holds the lock.
+func (t *Tracker) change(id string, transition func(incident.Incident) incident.Incident) bool {
+	var old incident.Incident
+	entry := t.incidents[id]
+	if entry != nil {
+		old = *entry.Incident
+	}
+	next := transition(old).Owe(t.options.SinkNames())
+	if next.Revision == 0 {
+		return false
+	}
+	if entry == nil {
+		entry = &incidentEntry{record: newRecord()}
+		t.incidents[id] = entry
+	}
+	entry.Incident = &next
+	if next.Differs(old) {
+		entry.changes++
+	}
+	return entry.dirty()
+}
+
+// changeNow is change for a caller that wants the result stored before it goes on.
+func (t *Tracker) changeNow(ctx context.Context, id string, transition func(incident.Incident) incident.Incident) {
+	t.mu.Lock()
+	dirty := t.change(id, transition)
+	t.mu.Unlock()
+	if dirty {
+		t.wake()
+		t.writeNow(ctx, func(ctx context.Context) error { return t.writeIncident(ctx, id) })
+	}
+}
+
+// Raise opens or updates an incident for a teardown's finding, of kind AtRisk
+// or TeardownStuck. It never waits for a sink. If the ledger is up, the
+// incident is in it when Raise returns.
+func (t *Tracker) Raise(ctx context.Context, finding incident.Finding) {
+	t.changeNow(ctx, finding.ID, func(i incident.Incident) incident.Incident { return i.Raised(finding, now()) })
+}
+
+// Resolve ends an incident, if it is open.
+func (t *Tracker) Resolve(ctx context.Context, incidentID string) {
+	t.mu.Lock()
+	if !t.loaded.Load() {
+		t.resolvedUnseen = append(t.resolvedUnseen, incidentID)
+	}
+	t.mu.Unlock()
+	t.changeNow(ctx, incidentID, resolve)
+}
+
+func resolve(i incident.Incident) incident.Incident { return i.Resolve(now()) }
+
+// Watched returns the versions in a namespace that have an open incident which
+// a teardown raised. A scan says in Settled which of them are out of danger.
+func (t *Tracker) Watched(namespaceID string) []incident.Version {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var versions []incident.Version
+	for _, i := range t.openIn(namespaceID) {
+		if i.ByTeardown && !slices.Contains(versions, i.Version) {
+			versions = append(versions, i.Version)
+		}
+	}
+	return versions
+}
+
+// HasOpenIncidents reports whether a target has runs that are stranded or at
+// risk. Until the ledger has been read, it may have.
+func (t *Tracker) HasOpenIncidents(target incident.Target) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, entry := range t.incidents {
+		if entry.Target == target && aboutRuns(entry.Incident) {
+			return true
+		}
+	}
+	return !t.loaded.Load() || len(t.openIn(t.namespaceIDs[target])) > 0
+}
+
+// openIn returns the open incidents about runs in a namespace. One also belongs
+// to the namespace that its address now leads to, since a namespace that was
+// made again has a new ID. The caller holds the lock.
+func (t *Tracker) openIn(namespaceID string) []*incident.Incident {
+	if namespaceID == "" {
+		return nil
+	}
+	var open []*incident.Incident
+	for id, entry := range t.incidents {
+		if aboutRuns(entry.Incident) &&
+			(t.namespaceIDs[entry.Target] == namespaceID || id == incident.ID(entry.Kind, namespaceID, entry.Version)) {
+			open = append(open, entry.Incident)
+		}
+	}
+	return open
+}
+
+func aboutRuns(i *incident.Incident) bool {
+	return i.Open() && (i.Kind.Stranded() || i.Kind == incident.AtRisk)
+}

@@ -1,0 +1,185 @@
+package tracker
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/sinks"
+)
+
+const (
+	incidentKind = "incident"
+	auditKind    = "audit"
+
+	rereadInterval = 3 * time.Second
+)
+
+// Incidents returns the ledger's table of incidents.
+func Incidents(maps coreclient.ConfigMapInterface) *ledger.Table[incident.Incident] {
+	return ledger.NewTable[incident.Incident](maps, incidentKind)
+}
+
+// Load reads the ledger, and joins it to whatever has happened meanwhile. If
+// it fails, the tracker works from memory and Run keeps trying.
+func (t *Tracker) Load(ctx context.Context) error {
+	incidents, badIncidents, err := t.incidentTable.List(ctx)
+	if err != nil {
+		return err
+	}
+	audits, badAudits, err := t.auditTable.List(ctx)
+	if err != nil {
+		return err
+	}
+
+	t.mu.Lock()
+	for id, stored := range incidents {
+		if stored.ID != id {
+			badIncidents = append(badIncidents, misnamed(id, stored))
+		} else if t.incidents[id] != nil {
+			t.change(id, func(i incident.Incident) incident.Incident { return i.Rebase(stored) })
+		} else {
+			t.adopt(stored)
+		}
+	}
+	for _, id := range t.resolvedUnseen {
+		if stored := incidents[id]; t.incidents[id] != nil && t.incidents[id].SeenAt.Equal(stored.SeenAt) {
+			t.change(id, resolve)
+		}
+	}
+	t.resolvedUnseen = nil
+	for key, stored := range audits {
+		if t.audits[key] == nil {
+			t.audits[key] = t.resume(stored)
+		}
+	}
+	t.mu.Unlock()
+
+	t.SetUnreadable(ctx, incidentKind, badIncidents)
+	t.SetUnreadable(ctx, auditKind, badAudits)
+	t.loaded.Store(true)
+	t.wake()
+	return nil
+}
+
+func misnamed(id string, stored incident.Incident) *ledger.UnreadableError {
+	return &ledger.UnreadableError{
+		Name: "pinwatch-" + incidentKind + "-" + id, ID: id,
+		Cause: "it is a copy of incident " + stored.ID + "; delete it",
+	}
+}
+
+// adopt replaces an incident in memory with the stored one. The caller holds the lock.
+func (t *Tracker) adopt(stored incident.Incident) {
+	entry := t.incidents[stored.ID]
+	if entry == nil {
+		entry = &incidentEntry{record: newRecord()}
+		t.incidents[stored.ID] = entry
+	}
+	entry.Incident, entry.written = &stored, entry.changes
+	t.change(stored.ID, func(i incident.Incident) incident.Incident { return i }) // It may be owed to a new sink.
+}
+
+// resume takes up a stored audit record, for those of its sinks that are still on.
+func (t *Tracker) resume(stored storedAudit) *auditEntry {
+	entry := &auditEntry{storedAudit: stored, record: newRecord()}
+	entry.exists = true
+	entry.Pending = slices.DeleteFunc(entry.Pending, func(name string) bool {
+		return !slices.ContainsFunc(t.options.Sinks, func(s sinks.Sink) bool { return s.Name() == name })
+	})
+	if len(entry.Pending) == 0 {
+		entry.changes++
+	}
+	return entry
+}
+
+// follow takes in what people do to the ledger, until ctx ends.
+func (t *Tracker) follow(ctx context.Context) {
+	for {
+		var err error
+		if !t.loaded.Load() {
+			err = t.Load(ctx)
+		}
+		if err == nil {
+			t.endAbandonedBlindness()
+			watchErr := t.incidentTable.Watch(ctx, func(c ledger.Change[incident.Incident]) { t.observe(ctx, c) })
+			// A new watch says nothing of deletions, and a refused one nothing at all.
+			if err = t.reread(ctx); err == nil {
+				err = watchErr
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		t.complain("read", "could not read the ledger; alerts are still sent", err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(rereadInterval):
+		}
+	}
+}
+
+func (t *Tracker) reread(ctx context.Context) error {
+	incidents, bad, err := t.incidentTable.List(ctx)
+	if err != nil {
+		return err
+	}
+	_, badAudits, err := t.auditTable.List(ctx)
+	if err != nil {
+		return err
+	}
+	for id, stored := range incidents {
+		if stored.ID != id {
+			bad = append(bad, misnamed(id, stored))
+		}
+		t.observe(ctx, ledger.Change[incident.Incident]{ID: id, Record: stored})
+	}
+	t.SetUnreadable(ctx, incidentKind, bad)
+	t.SetUnreadable(ctx, auditKind, badAudits)
+	return nil
+}
+
+// observe takes in an acknowledgement, or the damage, repair or deletion of a record.
+func (t *Tracker) observe(ctx context.Context, c ledger.Change[incident.Incident]) {
+	if c.Unreadable == nil && c.Record.ID != c.ID {
+		c.Unreadable = misnamed(c.ID, c.Record)
+	}
+	if c.Unreadable != nil && !c.Deleted {
+		t.markUnreadable(ctx, c.Unreadable)
+		return
+	}
+	defer t.wake()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	entry, wasUnreadable := t.incidents[c.ID], t.unreadable[incidentKind][c.ID]
+	delete(t.unreadable[incidentKind], c.ID)
+	switch {
+	case c.Deleted && entry == nil:
+	case c.Deleted && !wasUnreadable && !entry.dirty() && entry.Revision == c.Record.Revision:
+		delete(t.incidents, c.ID)
+	case c.Deleted:
+		entry.changes++
+	case entry == nil || c.Record.Revision > entry.Revision:
+		t.adopt(c.Record)
+	default:
+		t.change(c.ID, func(i incident.Incident) incident.Incident {
+			i.Ack = c.Record.Ack
+			return i
+		})
+	}
+}
+
+func (t *Tracker) markUnreadable(ctx context.Context, r *ledger.UnreadableError) {
+	t.mu.Lock()
+	known := t.unreadable[incidentKind][r.ID]
+	t.unreadable[incidentKind][r.ID] = true
+	t.mu.Unlock()
+	if !known {
+		t.reportUnreadable(ctx, r)
+	}
+}

@@ -1,0 +1,171 @@
+package tracker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
+	"github.com/pinwatch/pinwatch/sinks/metrics"
+)
+
+type targetState struct {
+	metrics.TargetState
+	// failingSince and gist describe the present run of failed scans, if any.
+	failingSince time.Time
+	gist         string
+}
+
+// Scanned takes in the result of a scan, complete or not.
+func (t *Tracker) Scanned(ctx context.Context, scan incident.Scan) {
+	if scan.Err != nil && ctx.Err() != nil {
+		return // The term is ending, which says nothing about the target.
+	}
+	objects, teardowns := t.askHooks(scan)
+	at := now()
+
+	t.mu.Lock()
+	for _, alias := range scan.Aliases {
+		if alias != scan.Target {
+			t.forget(alias)
+			t.namespaceIDs[alias] = scan.NamespaceID
+		}
+	}
+	found := map[string]bool{}
+	for _, f := range scan.Findings {
+		found[f.ID] = true
+		f.Object = cmp.Or(f.Object, objects[f.Deployment])
+		t.change(f.ID, func(i incident.Incident) incident.Incident { return i.Found(f, scan.Err == nil, at) })
+		t.incidents[f.ID].unlisted = true
+	}
+	for id, teardownOpen := range teardowns {
+		if !found[id] {
+			t.change(id, func(i incident.Incident) incident.Incident {
+				if slices.Contains(scan.Aliases, i.Target) {
+					i.Target = scan.Target
+				}
+				settled := slices.Contains(scan.Settled, i.Version)
+				return i.Missed(incident.Miss{Started: scan.Started, TeardownOpen: teardownOpen, Settled: settled}, at)
+			})
+		}
+	}
+	newCause := t.noteOutcome(scan, at)
+	t.mu.Unlock()
+
+	t.options.Metrics.Scanned(scan.Target, scan.Err)
+	t.wake()
+	t.writer.Wake()
+	if newCause {
+		t.recordOwn(ctx, incident.Audit{
+			// A target that flaps makes one Event an hour for each cause.
+			ID:    incident.Hash(scan.Target.String(), incident.Gist(scan.Err.Error()), at.Truncate(time.Hour).String()),
+			Event: incident.EventScanFailed, Target: scan.Target, Error: scan.Err.Error(),
+		})
+	}
+}
+
+// askHooks returns the TWDs of the scan's findings by deployment and, for each
+// incident that the scan could resolve, whether its teardown is open.
+func (t *Tracker) askHooks(scan incident.Scan) (objects map[string]*incident.Object, teardowns map[string]bool) {
+	t.mu.Lock()
+	if scan.NamespaceID != "" {
+		t.namespaceIDs[scan.Target] = scan.NamespaceID
+	}
+	open := t.openIn(scan.NamespaceID)
+	t.mu.Unlock()
+
+	objects, teardowns = map[string]*incident.Object{}, map[string]bool{}
+	if t.hooks.ObjectOf != nil {
+		for _, f := range scan.Findings {
+			objects[f.Deployment] = t.hooks.ObjectOf(f.Deployment)
+		}
+	}
+	if scan.Err == nil {
+		for _, i := range open {
+			teardowns[i.ID] = t.hooks.TeardownOpen != nil && t.hooks.TeardownOpen(i.ID)
+		}
+	}
+	return objects, teardowns
+}
+
+// noteOutcome keeps the target's state and its blind incident, and reports
+// whether the scan failed for a new cause. The caller holds the lock.
+func (t *Tracker) noteOutcome(scan incident.Scan, at time.Time) (newCause bool) {
+	state := t.targets[scan.Target]
+	if state == nil {
+		state = &targetState{}
+		t.targets[scan.Target] = state
+	}
+	state.Up, state.Duration = scan.Err == nil, scan.Duration
+	if scan.Err == nil {
+		state.LastSuccess, state.failingSince = at, time.Time{}
+		t.change(blindID(scan.Target), func(i incident.Incident) incident.Incident {
+			return i.Missed(incident.Miss{Started: at}, at)
+		})
+		return false
+	}
+	gist := incident.Gist(scan.Err.Error())
+	newCause, state.gist = state.failingSince.IsZero() || gist != state.gist, gist
+	if state.failingSince.IsZero() {
+		state.failingSince = at
+	}
+	t.change(blindID(scan.Target), func(i incident.Incident) incident.Incident {
+		if !i.Open() && at.Sub(state.failingSince) < t.options.BlindAfter {
+			return i
+		}
+		return i.Found(blindFinding(scan), true, at)
+	})
+	return newCause
+}
+
+func blindID(target incident.Target) string {
+	return incident.ID(incident.TargetBlind, target.String(), incident.Version{})
+}
+
+func blindFinding(scan incident.Scan) incident.Finding {
+	return incident.Finding{
+		ID: blindID(scan.Target), Kind: incident.TargetBlind, Target: scan.Target,
+		Cause: text.Truncate(scan.Err.Error(), 2000),
+		Remedy: []incident.Command{
+			{Purpose: "Check the address, the credentials and their rights, and that Temporal is up"},
+			{
+				Purpose: "Scan with your own credentials meanwhile",
+				Line:    text.Shell("pinwatch", "scan", "--address", scan.Target.Address, "--namespace", scan.Target.Namespace),
+			},
+		},
+	}
+}
+
+// Forget drops the series of what is no longer a target, and ends its blind incident.
+func (t *Tracker) Forget(_ context.Context, target incident.Target) {
+	t.mu.Lock()
+	t.forget(target)
+	t.mu.Unlock()
+	t.wake()
+	t.writer.Wake()
+}
+
+func (t *Tracker) forget(target incident.Target) {
+	delete(t.targets, target)
+	delete(t.namespaceIDs, target)
+	t.change(blindID(target), resolve)
+	t.options.Metrics.ForgetTarget(target)
+}
+
+// endAbandonedBlindness ends the blind incidents of targets that were removed
+// while no replica was leading: every target is scanned at the start of a term.
+func (t *Tracker) endAbandonedBlindness() {
+	const firstScansDone = 30 * time.Minute
+	if time.Since(t.started) < firstScansDone {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, entry := range t.incidents {
+		if entry.Kind == incident.TargetBlind && t.targets[entry.Target] == nil {
+			t.change(id, resolve)
+		}
+	}
+}

@@ -1,0 +1,187 @@
+// Package tracker turns findings into incidents, keeps them and the audit
+// records in the ledger, and sees that every sink gets them.
+//
+// Memory is what the leader acts on, and the ledger follows it, so an outage
+// of the ledger delays no alert. Only acknowledgements flow the other way.
+package tracker
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/sinks"
+	"github.com/pinwatch/pinwatch/sinks/metrics"
+)
+
+// flushTimeout is what the sinks, and then the ledger, each get at the end of a term.
+const flushTimeout = 2 * time.Second
+
+// Hooks are the tracker's questions to the rest of the daemon. Any may be nil.
+// None is called with a lock of the tracker held.
+type Hooks struct {
+	// TeardownOpen reports whether a teardown that raised the incident has yet to end.
+	TeardownOpen func(incidentID string) bool
+	// ObjectOf returns the live TWD of a deployment, or nil.
+	ObjectOf func(deployment string) *incident.Object
+	// ListRuns calls each for up to limit of a version's open pinned runs.
+	ListRuns func(ctx context.Context, target incident.Target, version incident.Version, limit int, each func(incident.Run) error) error
+}
+
+// Options are the parts of a tracker that last from one term to the next.
+type Options struct {
+	// Ledger is the ConfigMaps of the state namespace.
+	Ledger coreclient.ConfigMapInterface
+	// Log is the sink that Record waits for, and Sinks are the others.
+	Log       sinks.Sink
+	Sinks     []sinks.Sink
+	Notifiers []sinks.Notifier
+	Metrics   *metrics.Metrics
+	Logger    *slog.Logger
+	// BlindAfter is how long a target may fail its scans before that is an incident.
+	BlindAfter time.Duration
+}
+
+// SinkNames names every sink and notifier.
+func (o Options) SinkNames() []string {
+	names := []string{o.Log.Name()}
+	for _, sink := range o.Sinks {
+		names = append(names, sink.Name())
+	}
+	for _, notifier := range o.Notifiers {
+		names = append(names, notifier.Name())
+	}
+	return names
+}
+
+// Tracker holds the incidents for one term of leadership. It is safe for concurrent use.
+type Tracker struct {
+	options       Options
+	hooks         Hooks
+	started       time.Time
+	incidentTable *ledger.Table[incident.Incident]
+	auditTable    *ledger.Table[storedAudit]
+	// queues deliver, and writer brings the ledger up to date.
+	queues []*sinks.Queue
+	writer *sinks.Queue
+	// loaded is set once the ledger has been read. No incident is written before that.
+	loaded atomic.Bool
+	// ledgerDown is set while the last write failed. Callers then do not wait for the ledger.
+	ledgerDown atomic.Bool
+
+	mu        sync.Mutex
+	incidents map[string]*incidentEntry
+	audits    map[string]*auditEntry
+	targets   map[incident.Target]*targetState
+	// namespaceIDs is what the scans have said of each target and alias.
+	namespaceIDs map[incident.Target]string
+	// unreadable holds the IDs of unreadable records by kind.
+	unreadable map[string]map[string]bool
+	// resolvedUnseen holds the incidents that were resolved before the ledger was read.
+	resolvedUnseen []string
+	// troubles holds the gist of the last error of each thing that is failing.
+	troubles map[string]string
+}
+
+// New returns a tracker that knows nothing yet. It makes no call.
+func New(options Options, hooks Hooks) *Tracker {
+	t := &Tracker{
+		options: options, hooks: hooks, started: time.Now(),
+		incidentTable: Incidents(options.Ledger),
+		auditTable:    ledger.NewTable[storedAudit](options.Ledger, auditKind),
+		incidents:     map[string]*incidentEntry{},
+		audits:        map[string]*auditEntry{},
+		targets:       map[incident.Target]*targetState{},
+		namespaceIDs:  map[incident.Target]string{},
+		unreadable:    map[string]map[string]bool{incidentKind: {}},
+		troubles:      map[string]string{},
+	}
+	t.writer = sinks.NewQueue(t.writeJobs, nil)
+	t.queues = append(t.deliveryQueues(), sinks.NewQueue(t.listJobs, nil))
+	return t
+}
+
+// Run delivers, reminds, and keeps the ledger until ctx ends. It then spends a
+// few seconds at most on what is in hand, and returns with nothing left running.
+func (t *Tracker) Run(ctx context.Context) {
+	t.options.Metrics.SetSource(t)
+	var senders, writers sync.WaitGroup
+	sendCtx, stopSending := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSending()
+	writeCtx, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWriting()
+	for _, queue := range t.queues {
+		senders.Go(func() { queue.Run(sendCtx, ctx.Done()) })
+	}
+	sent := make(chan struct{})
+	writers.Go(func() { t.writer.Run(writeCtx, sent) })
+
+	t.follow(ctx)
+
+	t.options.Metrics.SetSource(nil)
+	defer time.AfterFunc(flushTimeout, stopSending).Stop()
+	senders.Wait()
+	close(sent)
+	defer time.AfterFunc(flushTimeout, stopWriting).Stop()
+	writers.Wait()
+}
+
+// State implements metrics.Source.
+func (t *Tracker) State() metrics.State {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	state := metrics.State{Targets: map[incident.Target]metrics.TargetState{}, Pending: map[string]int{}}
+	for _, sink := range t.options.SinkNames() {
+		state.Pending[sink] = 0
+	}
+	for _, entry := range t.incidents {
+		if entry.Open() {
+			state.Incidents = append(state.Incidents, entry.Incident)
+		}
+		for _, sink := range t.owed(entry.Incident) {
+			state.Pending[sink]++
+		}
+	}
+	for _, entry := range t.audits {
+		for _, sink := range entry.Pending {
+			state.Pending[sink]++
+		}
+	}
+	for target, scans := range t.targets {
+		state.Targets[target] = scans.TargetState
+	}
+	for _, ids := range t.unreadable {
+		state.Unreadable += len(ids)
+	}
+	return state
+}
+
+func (t *Tracker) wake() {
+	for _, queue := range t.queues {
+		queue.Wake()
+	}
+}
+
+// complain logs an error unless it is the same as the last one under that key.
+// A nil error ends the trouble.
+func (t *Tracker) complain(key, message string, err error, args ...any) {
+	t.mu.Lock()
+	last, troubled := t.troubles[key]
+	if err == nil {
+		delete(t.troubles, key)
+	} else {
+		t.troubles[key] = incident.Gist(err.Error())
+	}
+	t.mu.Unlock()
+	if err != nil && (!troubled || last != incident.Gist(err.Error())) {
+		t.options.Logger.Warn(message, append(args, "error", err.Error())...)
+	}
+}
+
+func now() time.Time { return time.Now().UTC() }

@@ -1,0 +1,134 @@
+package sinks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	firstBackoff = 500 * time.Millisecond
+	maxBackoff   = 30 * time.Second
+	// maxWait keeps an absurd Retry-After from silencing a sink.
+	maxWait = 10 * time.Minute
+	// pollInterval is how often a queue looks for work that time alone makes due.
+	pollInterval = 500 * time.Millisecond
+)
+
+// Job is one piece of a queue's work.
+type Job struct {
+	// Key is the same for each try of the same job.
+	Key string
+	Do  func(context.Context) error
+}
+
+// Queue does one sink's work, one job at a time, and retries for ever with
+// capped backoff. It stores no jobs: it asks for what is due, so that what is
+// sent after an outage is the present state.
+type Queue struct {
+	due  func() []Job
+	pace *rate.Limiter
+	wake chan struct{}
+
+	paused backoff
+	failed map[string]backoff
+}
+
+type backoff struct {
+	failures int
+	until    time.Time
+}
+
+func (b backoff) next(least time.Duration) backoff {
+	wait := min(firstBackoff<<min(b.failures, 10), maxBackoff)
+	wait = wait/2 + rand.N(wait/2) //nolint:gosec // Jitter.
+	return backoff{failures: b.failures + 1, until: time.Now().Add(max(wait, min(least, maxWait)))}
+}
+
+// NewQueue returns a queue that gets its work from due. A queue with a pace
+// keeps to it, and asks again after every job.
+func NewQueue(due func() []Job, pace *rate.Limiter) *Queue {
+	return &Queue{due: due, pace: pace, wake: make(chan struct{}, 1)}
+}
+
+// Wake says that there may be new work. It never blocks.
+func (q *Queue) Wake() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run works until stop is closed and nothing more can be done at once, or until ctx ends.
+func (q *Queue) Run(ctx context.Context, stop <-chan struct{}) {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for stopping := false; ctx.Err() == nil; {
+		if q.pass(ctx) {
+			continue
+		}
+		if stopping {
+			return
+		}
+		select {
+		case <-stop:
+			stopping = true
+		case <-ctx.Done():
+		case <-q.wake:
+		case <-poll.C:
+		}
+	}
+}
+
+// pass tries the jobs that are not waiting, and reports whether it tried any.
+func (q *Queue) pass(ctx context.Context) (tried bool) {
+	if time.Now().Before(q.paused.until) {
+		return false
+	}
+	jobs := q.due()
+	failed := map[string]backoff{}
+	for _, job := range jobs {
+		if b, ok := q.failed[job.Key]; ok {
+			failed[job.Key] = b
+		}
+	}
+	q.failed = failed
+	// A job that can never succeed must not stand in the way of the others.
+	slices.SortStableFunc(jobs, func(a, b Job) int { return cmp.Compare(failed[a.Key].failures, failed[b.Key].failures) })
+	for _, job := range jobs {
+		if ctx.Err() != nil || time.Now().Before(q.paused.until) {
+			break
+		}
+		if time.Now().Before(failed[job.Key].until) {
+			continue
+		}
+		tried = true
+		q.settle(job.Key, job.Do(ctx))
+		if q.pace != nil {
+			_ = q.pace.Wait(ctx) // It fails only as ctx ends.
+			break
+		}
+	}
+	return tried
+}
+
+func (q *Queue) settle(key string, err error) {
+	if err == nil {
+		delete(q.failed, key)
+		q.paused = backoff{}
+		return
+	}
+	failure := &Failure{}
+	errors.As(err, &failure)
+	if failure.Isolated {
+		q.failed[key] = q.failed[key].next(failure.Wait)
+		return
+	}
+	q.failed[key] = backoff{failures: q.failed[key].failures + 1}
+	q.paused = q.paused.next(failure.Wait)
+}

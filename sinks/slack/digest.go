@@ -1,0 +1,82 @@
+package slack
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+// followUp returns the message that tells what has become of incidents that
+// were already announced: news if there is any, and else a reminder.
+func (r renderer) followUp(incidents []*incident.Incident, mention string, now time.Time) message {
+	lines := make([]string, len(incidents))
+	for n, i := range incidents {
+		lines[n] = icon(i) + " " + join(" ", development(i, now), r.headline(i))
+	}
+	if len(incidents) == 1 {
+		return message{summary: r.summary(mention, lines[0]), sections: []string{join(" ", mention, lines[0])}, footer: r.footer(incidents[0])}
+	}
+	return r.list("News of "+text.Count(len(incidents), "incident"), mention, incidents, lines)
+}
+
+func development(i *incident.Incident, now time.Time) string {
+	news := i.News(name)
+	switch {
+	case !i.Open():
+		return "After " + span(i.ResolvedAt.Sub(i.OpenedAt)) + ":"
+	case len(news) == 0:
+		return "*Still open* after " + span(now.Sub(i.OpenedAt)) + ":"
+	case slices.ContainsFunc(news, func(r incident.Revision) bool { return r.Change.Opens() }):
+		return "*Resolved, and open again:*"
+	case news[len(news)-1].Change == incident.Grew:
+		return "*The count has at least doubled:*"
+	}
+	return "*It has got worse:*"
+}
+
+// digest returns one message for many incidents, the largest open ones first.
+func (r renderer) digest(incidents []*incident.Incident, mention string) message {
+	weight := func(i *incident.Incident) int64 {
+		if !i.Open() {
+			return -1
+		}
+		return i.Count
+	}
+	incidents = slices.Clone(incidents)
+	slices.SortStableFunc(incidents, func(a, b *incident.Incident) int { return cmp.Compare(weight(b), weight(a)) })
+	var open int
+	var affected int64
+	lines := make([]string, len(incidents))
+	for n, i := range incidents {
+		lines[n] = icon(i) + " " + r.headline(i)
+		if i.Open() {
+			open, affected = open+1, affected+i.Count
+		}
+	}
+	header := "✅ Resolved: " + text.Count(len(incidents), "incident")
+	if open > 0 {
+		header = fmt.Sprintf("🚨 %s at once: %d open, affecting %s", text.Count(len(incidents), "incident"), open, text.Count(affected, "workflow"))
+	}
+	return r.list(header, mention, incidents, lines)
+}
+
+// list shows as many lines as a phone can bear, and says where the rest are.
+func (r renderer) list(header, mention string, incidents []*incident.Incident, lines []string) message {
+	const maxLines = 20
+	m := message{summary: r.summary(mention, header), header: header, sections: []string{mention}}
+	m.footer = join(" · ", labelled("Cluster ", code(r.config.Cluster)),
+		"workflows and recovery commands: "+r.command("incidents", "ID"), link(r.config.RunbookURL, "Runbook"))
+	for n, line := range lines {
+		line += " · incident " + code(incidents[n].ID)
+		if n == maxLines || m.size()+len(line) > maxMessage-maxName {
+			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, r.command("incidents")))
+			break
+		}
+		m.sections = append(m.sections, line)
+	}
+	return m
+}

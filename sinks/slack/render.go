@@ -1,0 +1,314 @@
+package slack
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+const (
+	shownRuns  = 6
+	shownNames = 4
+	maxCause   = 900
+)
+
+// renderer words the messages. It is pure.
+type renderer struct {
+	config         config.Config
+	stateNamespace string
+}
+
+// first returns an incident's own message, as it should read now.
+func (r renderer) first(i *incident.Incident, mention string, now time.Time) message {
+	m := message{summary: r.summary(mention, r.headline(i)), header: icon(i) + " " + title(i), footer: r.footer(i)}
+	if !i.Open() {
+		m.sections = []string{fit(maxSection, resolution(i), "It was: "+happened(i)), r.facts(i, now)}
+		return m
+	}
+	m.sections = []string{fit(maxSection, mention, happened(i), acknowledgement(i, now)), r.facts(i, now)}
+	steps := r.steps(i, maxMessage-m.size())
+	room := min(maxSection, maxMessage-m.size()-len(strings.Join(steps, "")))
+	m.sections = append(append(m.sections, r.runs(i, room)), steps...)
+	return m
+}
+
+// summary is the text of a notification.
+func (r renderer) summary(mention, line string) string {
+	return join(" ", mention, fit(maxSummary, join(" ", line, labelled("in cluster ", code(r.config.Cluster)))))
+}
+
+func icon(i *incident.Incident) string {
+	switch {
+	case !i.Open():
+		return "✅"
+	case i.Kind.Stranded() || i.ForceDelete:
+		return "🚨"
+	}
+	return "⚠️"
+}
+
+// title holds no text from outside.
+func title(i *incident.Incident) string {
+	what := "Incident"
+	switch i.Kind {
+	case incident.VersionDeleted:
+		what = workflows(i) + " stranded on a deleted version"
+	case incident.VersionUnserved:
+		what = workflows(i) + " stranded on a version with no workers"
+	case incident.DeadRouting:
+		what = "New work is routed to workers that are not there"
+	case incident.AtRisk:
+		what = workflows(i) + " at risk: the deployment is being deleted"
+		if i.ForceDelete {
+			what = workflows(i) + " stranded by a force-delete"
+		}
+	case incident.TargetBlind:
+		what = "A Temporal namespace cannot be scanned"
+	case incident.TeardownStuck:
+		what = "A teardown is stuck"
+	}
+	if !i.Open() {
+		return "Resolved: " + what
+	}
+	return what
+}
+
+func workflows(i *incident.Incident) string {
+	if i.UpperBound {
+		return "Up to " + text.Count(i.Count, "workflow")
+	}
+	return text.Count(i.Count, "workflow")
+}
+
+// headline says what and where, in one line.
+func (r renderer) headline(i *incident.Incident) string {
+	return title(i) + " · " + join(" ", code(i.Deployment), code(i.BuildID), "in "+code(i.Namespace))
+}
+
+func happened(i *incident.Incident) string {
+	version := join(" of ", labelled("build ", code(i.BuildID)), code(i.Deployment))
+	cause := labelled("\n", escape(i.Cause, maxCause))
+	switch i.Kind {
+	case incident.VersionDeleted:
+		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their tasks, and nothing will time out." + cause
+	case incident.VersionUnserved:
+		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them." + cause
+	case incident.DeadRouting:
+		if i.BuildID == "" {
+			version = "the unversioned workers that replace " + version
+		}
+		return "New work goes to " + version + ", where nobody polls for it. Waiting now: " + strings.ToLower(workflows(i)) + "." + cause
+	case incident.AtRisk:
+		if i.ForceDelete {
+			return "The " + cmp.Or(owners[i.Owner], "teardown") + " is force-deleting " + version + " with open pinned workflows. No other worker will take their tasks." + cause
+		}
+		return "Open workflows are pinned to " + version + ", whose workers are being removed. Those that do not finish first will be stranded." + cause
+	case incident.TargetBlind:
+		return "Scans keep failing, so stranded workflows here would go unnoticed." + cause
+	case incident.TeardownStuck:
+		if i.Count > 0 {
+			cause += "\nOpen and pinned to it: " + strings.ToLower(workflows(i)) + "."
+		}
+		return "The teardown of " + version + " needs a person." + cause
+	}
+	return cause
+}
+
+var owners = map[incident.Owner]string{incident.OwnerPinwatch: "pinwatch teardown", incident.OwnerController: "worker controller"}
+
+func resolution(i *incident.Incident) string {
+	return "*Resolved* " + when(i.ResolvedAt) + ", after " + span(i.ResolvedAt.Sub(i.OpenedAt)) + "."
+}
+
+func acknowledgement(i *incident.Incident, now time.Time) string {
+	if !i.Acknowledged(now) {
+		return ""
+	}
+	return "*Acknowledged* by " + code(i.Ack.Author) + " until " + when(i.Ack.Until) + ": " + escape(i.Ack.Reason, 300)
+}
+
+func (r renderer) facts(i *incident.Incident, now time.Time) string {
+	lines := []string{
+		labelled("*Cluster:* ", code(r.config.Cluster)),
+		"*Temporal:* " + code(i.Namespace) + " at " + code(i.Address),
+	}
+	if o := i.Object; o != nil {
+		object := "*Kubernetes:* " + escape(o.Kind, maxName) + " " + code(o.Namespace+"/"+o.Name)
+		if !o.DeletedAt.IsZero() {
+			object += ", deleted " + when(o.DeletedAt)
+		}
+		lines = append(lines, object, labelled("*Installed by:* ", code(o.Release)))
+	}
+	lines = append(lines, labelled("*Types:* ", types(i)))
+	if i.Open() {
+		var queues []string
+		for _, q := range i.Queues {
+			queues = append(queues, code(q.Name)+" ("+escape(string(q.Type), maxName)+")")
+		}
+		lines = append(lines, labelled("*Blocked now:* ", blocked(i, now)), labelled("*Nobody polls:* ", few(queues)))
+	}
+	return fit(maxSection, lines...)
+}
+
+// types counts the sample's workflow types, commonest first.
+func types(i *incident.Incident) string {
+	counts := map[string]int{}
+	for _, run := range i.Runs {
+		if run.WorkflowType != "" {
+			counts[run.WorkflowType]++
+		}
+	}
+	names := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
+	for n, name := range names {
+		names[n] = fmt.Sprintf("%d × %s", counts[name], code(name))
+	}
+	if len(names) > 0 && int64(len(i.Runs)) < i.Count {
+		return fmt.Sprintf("%s, in a sample of %d", few(names), len(i.Runs))
+	}
+	return few(names)
+}
+
+// blocked says nothing of runs that were never described.
+func blocked(i *incident.Incident, now time.Time) string {
+	described := 0
+	for _, run := range i.Runs {
+		if run.State != "" {
+			described++
+		}
+	}
+	var count, wait string
+	if described > 0 {
+		count = fmt.Sprintf("%d of %d", i.Blocked, described)
+		if int64(described) < i.Count {
+			count += " sampled"
+		}
+		if i.Blocked < described {
+			count += "; the others block at their next event"
+		}
+	}
+	if !i.WaitingSince.IsZero() {
+		wait = "the oldest task has waited " + span(now.Sub(i.WaitingSince))
+	}
+	return join("; ", count, wait)
+}
+
+func few(items []string) string {
+	if len(items) > shownNames {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:shownNames], ", "), len(items)-shownNames)
+	}
+	return strings.Join(items, ", ")
+}
+
+// runs shows the query and as much of the sample as fits, blocked runs first.
+func (r renderer) runs(i *incident.Incident, room int) string {
+	var lines []string
+	if i.Query != "" {
+		lines = append(lines, cmp.Or(link(r.queryURL(i.Target, i.Query), "Open them all in the Temporal UI"), codeBlock(i.Query)))
+	}
+	sample := slices.Clone(i.Runs)
+	rank := map[incident.RunState]int{incident.Blocked: -1}
+	slices.SortStableFunc(sample, func(a, b incident.Run) int { return rank[a.State] - rank[b.State] })
+	for _, run := range sample[:min(len(sample), shownRuns)] {
+		// A run ID says nothing of the customer, and finds a run whose workflow ID is too long for a link.
+		name := code(run.RunID)
+		byRunID := r.queryURL(i.Target, `RunId="`+run.RunID+`"`)
+		var direct string
+		if !r.config.Slack.HideWorkflowIDs {
+			name, direct = code(run.WorkflowID), r.runURL(i.Target, run)
+		}
+		lines = append(lines, "• "+join(" · ", cmp.Or(link(direct, name), link(byRunID, name), name), code(run.WorkflowType), string(run.State)))
+	}
+	const heading = "*Workflows*\n"
+	return labelled(heading, fit(room-len(heading), lines...))
+}
+
+// steps returns a section for each command. One that cannot be shown whole is not shown at all.
+func (r renderer) steps(i *incident.Incident, room int) []string {
+	const maxSteps = 6
+	commands := i.Commands()
+	commands = commands[:min(len(commands), maxSteps)]
+	elsewhere := "\nThis command cannot be shown whole here. To print it: " + r.command("incidents", i.ID)
+	sections := make([]string, len(commands))
+	for n, command := range commands {
+		sections[n] = fmt.Sprintf("*%d.* %s", n+1, escape(command.Purpose, 300))
+		if n == 0 {
+			sections[n] = "*What to do, safest first*\n" + sections[n]
+		}
+		room -= len(sections[n]) + len(elsewhere)
+	}
+	for n, command := range commands {
+		switch block := codeBlock(command.Line); {
+		case command.Line == "":
+		case block == "" || len(block) >= min(room, maxSection-len(sections[n])):
+			sections[n] += elsewhere
+		default:
+			sections[n] += "\n" + block
+			room -= len(block) + 1
+		}
+	}
+	return sections
+}
+
+func (r renderer) footer(i *incident.Incident) string {
+	var runbook, ack string
+	if r.config.RunbookURL != "" {
+		runbook = link(r.config.RunbookURL+"#"+strings.ToLower(string(i.Kind)), "Runbook")
+	}
+	if i.Open() {
+		ack = "mute reminders: " + r.command("ack", i.ID, "--for", "4h", "--reason", "on it")
+	}
+	return join(" · ", "Incident "+code(i.ID), escape(string(i.Kind), maxName), "opened "+when(i.OpenedAt), runbook, ack)
+}
+
+// command spells a pinwatch command that reads the ledger.
+func (r renderer) command(words ...string) string {
+	words = append([]string{"pinwatch"}, words...)
+	if r.stateNamespace != kube.DefaultStateNamespace {
+		words = append(words, "--state-namespace", r.stateNamespace)
+	}
+	return "`" + escaper.Replace(text.Shell(words...)) + "`"
+}
+
+// workflowsURL returns the UI's list of a target's workflows, or "" if the UI is not known.
+func (r renderer) workflowsURL(target incident.Target) string {
+	var base string
+	for _, t := range r.config.Targets {
+		if t.Address == target.Address && t.UIURL != "" && (base == "" || slices.Contains(t.Namespaces, target.Namespace)) {
+			base = t.UIURL
+		}
+	}
+	host, _, _ := strings.Cut(target.Address, ":")
+	if base == "" && (strings.HasSuffix(host, ".tmprl.cloud") || strings.HasSuffix(host, ".api.temporal.io")) {
+		base = "https://cloud.temporal.io"
+	}
+	if base == "" {
+		return ""
+	}
+	return strings.TrimRight(base, "/") + "/namespaces/" + url.PathEscape(target.Namespace) + "/workflows"
+}
+
+func (r renderer) queryURL(target incident.Target, query string) string {
+	if list := r.workflowsURL(target); list != "" {
+		return list + "?query=" + strings.ReplaceAll(url.QueryEscape(query), "+", "%20")
+	}
+	return ""
+}
+
+func (r renderer) runURL(target incident.Target, run incident.Run) string {
+	const maxID = 200
+	id := url.PathEscape(run.WorkflowID)
+	// A browser takes "." and ".." for steps in the path.
+	if list := r.workflowsURL(target); list != "" && len(id) <= maxID && strings.Trim(id, ".") != "" {
+		return list + "/" + id + "/" + url.PathEscape(run.RunID) + "/history"
+	}
+	return ""
+}
