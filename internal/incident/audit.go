@@ -1,9 +1,9 @@
 package incident
 
 import (
-"maps"
-"slices"
-"time"
+	"maps"
+	"slices"
+	"time"
 )
 
 // Event names an audit record: it is the log key "event" and the reason of the
@@ -24,12 +24,12 @@ const (
 	EventScanFailed        Event = "ScanFailed"
 	EventInvalidObject     Event = "InvalidObject"
 	EventFinalizersLeft    Event = "FinalizersLeft"
-	EventListed Event = "StrandedExecutionsListed"
-	EventTeardownUnstuck Event = "TeardownStuckResolved"
-	EventBlind Event = "TargetBlind"
-	EventBlindResolved Event = "TargetBlindResolved"
-	EventUnreadable Event = "LedgerRecordUnreadable"
-	EventTest Event = "NotificationTest"
+	EventListed            Event = "StrandedExecutionsListed"
+	EventTeardownUnstuck   Event = "TeardownStuckResolved"
+	EventBlind             Event = "TargetBlind"
+	EventBlindResolved     Event = "TargetBlindResolved"
+	EventUnreadable        Event = "LedgerRecordUnreadable"
+	EventTest              Event = "NotificationTest"
 )
 
 type eventText struct {
@@ -51,12 +51,12 @@ var events = map[Event]eventText{
 	EventScanFailed:        {"could not scan for stranded workflows", true},
 	EventInvalidObject:     {"object is malformed", true},
 	EventFinalizersLeft:    {"finalizers from enforce mode are left; run pinwatch release", true},
-	EventListed: {"stranded workflows listed", false},
-	EventTeardownUnstuck: {"worker deployment teardown is no longer stuck", false},
-	EventBlind: {"temporal namespace has not been scanned for too long", true},
-	EventBlindResolved: {"temporal namespace is no longer blind", false},
-	EventUnreadable: {"ledger record cannot be read and is left as it is", true},
-	EventTest: {"test notification from pinwatch doctor", false},
+	EventListed:            {"stranded workflows listed", false},
+	EventTeardownUnstuck:   {"worker deployment teardown is no longer stuck", false},
+	EventBlind:             {"temporal namespace has not been scanned for too long", true},
+	EventBlindResolved:     {"temporal namespace is no longer blind", false},
+	EventUnreadable:        {"ledger record cannot be read and is left as it is", true},
+	EventTest:              {"test notification from pinwatch doctor", false},
 }
 
 // Events returns every event, in alphabetical order.
@@ -76,7 +76,7 @@ type Audit struct {
 	Time       time.Time `json:"time"`
 	Event      Event     `json:"event"`
 	IncidentID string    `json:"incident_id,omitempty"`
-	Revision int `json:"revision,omitempty"`
+	Revision   int       `json:"revision,omitempty"`
 	Kind       Kind      `json:"kind,omitempty"`
 	Target
 	Version
