@@ -158,6 +158,7 @@ func (n *Namespace) ForceDeleteVersion(v Version) {
 // DeleteVersion tries until Temporal agrees to delete v.
 func (n *Namespace) DeleteVersion(v Version, skipDrainage bool) {
 	n.t.Helper()
+	n.WaitNoPollers(v) // far cheaper for the server than a refused deletion
 	as := n.actor(v.Deployment)
 	Retry(n.t, "the deletion of "+v.String(), func() error {
 		_, err := n.Service.DeleteWorkerDeploymentVersion(Context(), &workflowservice.DeleteWorkerDeploymentVersionRequest{

@@ -21,8 +21,8 @@ const installTimeout = 10 * time.Minute
 
 // pin is one program at one version.
 type pin struct {
-	pkg, version string // on conda-forge
-	// fetch gets the program from its makers when there is no conda client; nil if they offer no way.
+	pkg, version string // on conda-forge; empty for a program that it lacks
+	// fetch gets the program when conda-forge cannot be used; nil if there is no other way.
 	fetch func(ctx context.Context, name, version, cache string) (string, error)
 }
 
@@ -36,6 +36,7 @@ var pins = map[string]pin{
 	"etcd":                    {"etcd", "3.4.16", fetchEnvtest},
 	"helm":                    {"kubernetes-helm", "4.2.0", nil},
 	"prometheus":              {"prometheus", "2.34.0", nil},
+	"promtool":                {"", "", fetchPromtool},
 	"golangci-lint":           {"golangci-lint", "2.12.2", nil},
 }
 
@@ -78,7 +79,7 @@ func find(name string) (string, error) {
 	if _, err := os.Stat(filepath.Join(prefix, installedMark)); err == nil {
 		return cached, nil
 	}
-	if conda := condaClient(); conda != "" {
+	if conda := condaClient(); conda != "" && p.pkg != "" {
 		return cached, p.install(ctx, conda, prefix)
 	}
 	if p.fetch != nil {
