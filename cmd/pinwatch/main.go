@@ -55,6 +55,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newScanCommand(),
 		newCheckCommand(),
+		newIncidentsCommand(),
+		newAckCommand(),
+		newUnackCommand(),
 		newVersionCommand(),
 	)
 	return root

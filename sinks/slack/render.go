@@ -99,14 +99,14 @@ func happened(i *incident.Incident) string {
 	cause := labelled("\n", escape(i.Cause, maxCause))
 	switch i.Kind {
 	case incident.VersionDeleted:
-		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their tasks, and nothing will time out." + cause
+		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their tasks."
 	case incident.VersionUnserved:
-		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them." + cause
+		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them."
 	case incident.DeadRouting:
 		if i.BuildID == "" {
 			version = "the unversioned workers that replace " + version
 		}
-		return "New work goes to " + version + ", where nobody polls for it. Waiting now: " + strings.ToLower(workflows(i)) + "." + cause
+		return "New work goes to " + version + ", where nobody polls for it. Waiting now: " + strings.ToLower(workflows(i)) + "."
 	case incident.AtRisk:
 		if i.ForceDelete {
 			return "The " + cmp.Or(owners[i.Owner], "teardown") + " is force-deleting " + version + " with open pinned workflows. No other worker will take their tasks." + cause

@@ -1,0 +1,224 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/text"
+	"github.com/pinwatch/pinwatch/internal/tracker"
+)
+
+// incidentView is an incident as it is printed, without the daemon's bookkeeping.
+type incidentView struct {
+	incident.Finding
+	// Status is open, acknowledged or resolved.
+	Status     string              `json:"status"`
+	Revision   int                 `json:"revision"`
+	OpenedAt   time.Time           `json:"opened_at"`
+	ResolvedAt time.Time           `json:"resolved_at,omitzero"`
+	Ack        *incident.Ack       `json:"ack,omitempty"`
+	History    []incident.Revision `json:"history"`
+	Commands   []incident.Command  `json:"commands"`
+}
+
+func viewOf(i incident.Incident) incidentView {
+	view := incidentView{
+		Finding: i.Finding, Status: "resolved", Revision: i.Revision, OpenedAt: i.OpenedAt, ResolvedAt: i.ResolvedAt,
+		History: i.History, Commands: []incident.Command{},
+	}
+	view.Runs, view.Remedy = append([]incident.Run{}, i.Runs...), nil
+	if i.Open() {
+		view.Status, view.Commands = "open", append(view.Commands, i.Commands()...)
+	}
+	if i.Acknowledged(time.Now()) {
+		view.Status, view.Ack = "acknowledged", i.Ack
+	}
+	return view
+}
+
+type incidentList struct {
+	Incidents []incidentView `json:"incidents"`
+	// Errors describes the records that could not be read.
+	Errors []string `json:"errors"`
+}
+
+func newIncidentsCommand() *cobra.Command {
+	var (
+		cluster kubeFlags
+		output  outputFormat
+		all     bool
+	)
+	cmd := &cobra.Command{
+		Use:   "incidents [ID]",
+		Short: "List the open incidents, or show one with its recovery commands",
+		Long: `List the open incidents in the ledger, or show one with its recovery commands.
+
+Exits 0 if none that it shows is open, 2 if one is, and 1 if a record could not be read.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			connected, err := cluster.connect()
+			if err != nil {
+				return err
+			}
+			out := bufio.NewWriter(cmd.OutOrStdout())
+			namespace := cluster.ledgerNamespace("")
+			if len(args) == 1 {
+				err = showIncident(cmd.Context(), out, connected, namespace, args[0], output)
+			} else {
+				err = listIncidents(cmd.Context(), out, connected, namespace, all, output)
+			}
+			return cmp.Or(out.Flush(), err)
+		},
+	}
+	cluster.addTo(cmd)
+	output.addTo(cmd)
+	cmd.Flags().BoolVar(&all, "all", false, "also list the incidents resolved in the last 30 days")
+	return cmd
+}
+
+func showIncident(ctx context.Context, w io.Writer, cluster *kube.Cluster, namespace, id string, output outputFormat) error {
+	stored, err := tracker.Lookup(ctx, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)), id)
+	if err != nil {
+		return err
+	}
+	if output.isJSON() {
+		err = printJSON(w, viewOf(stored))
+	} else {
+		printIncidentText(w, viewOf(stored))
+	}
+	if err == nil && stored.Open() {
+		return errFindings
+	}
+	return err
+}
+
+func listIncidents(ctx context.Context, w io.Writer, cluster *kube.Cluster, namespace string, all bool, output outputFormat) error {
+	records, unreadable, err := tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)).List(ctx)
+	if err != nil {
+		return err
+	}
+	if len(records)+len(unreadable) == 0 && namespaceIsAbsent(ctx, cluster, namespace) {
+		return fmt.Errorf("there is no Kubernetes namespace %q; pass pinwatch's own with --state-namespace", namespace)
+	}
+	list := incidentList{Incidents: []incidentView{}, Errors: []string{}}
+	var outcome error
+	for _, stored := range records {
+		if stored.Open() {
+			outcome = errFindings
+		}
+		if stored.Open() || all {
+			list.Incidents = append(list.Incidents, viewOf(stored))
+		}
+	}
+	slices.SortFunc(list.Incidents, func(a, b incidentView) int { return cmp.Or(b.OpenedAt.Compare(a.OpenedAt), cmp.Compare(a.ID, b.ID)) })
+	for _, record := range unreadable {
+		list.Errors = append(list.Errors, record.Error())
+	}
+	if len(list.Errors) > 0 {
+		outcome = fmt.Errorf("the list is incomplete:\n%s", strings.Join(list.Errors, "\n"))
+	}
+
+	switch {
+	case output.isJSON():
+		return cmp.Or(printJSON(w, list), outcome)
+	case len(list.Incidents) > 0:
+		printIncidentTable(w, list.Incidents)
+	case outcome == nil:
+		fmt.Fprintf(w, "No open incidents in the ledger in namespace %s.\n", text.Terminal(namespace))
+	}
+	return outcome
+}
+
+// namespaceIsAbsent keeps a mistyped namespace from passing for a clean ledger.
+// Someone who may not read namespaces gets the benefit of the doubt.
+func namespaceIsAbsent(ctx context.Context, cluster *kube.Cluster, namespace string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	_, err := cluster.Typed.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+	return apierrors.IsNotFound(err)
+}
+
+func printIncidentTable(w io.Writer, incidents []incidentView) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tSTATUS\tKIND\tNAMESPACE\tDEPLOYMENT\tBUILD ID\tRUNS\tAGE")
+	for _, i := range incidents {
+		runs := countText(i.Finding)
+		if i.Kind == incident.TargetBlind {
+			runs = "unknown"
+		}
+		cells := []string{i.ID, i.Status, string(i.Kind), i.Namespace, i.Deployment, i.BuildID, runs, text.Since(i.OpenedAt)}
+		for n, cell := range cells {
+			cells[n] = cmp.Or(text.Terminal(cell), "-")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // The caller's buffer keeps the error.
+}
+
+func printIncidentText(w io.Writer, i incidentView) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	row := func(label, value string) {
+		if value != "" {
+			fmt.Fprintf(table, "%s\t%s\n", label, text.Terminal(value))
+		}
+	}
+	row("Incident", i.ID)
+	row("Status", i.Status)
+	if i.Ack != nil {
+		row("Acknowledged", fmt.Sprintf("by %s until %s: %s", i.Ack.Author, i.Ack.Until.Format(time.RFC3339), i.Ack.Reason))
+	}
+	row("Kind", string(i.Kind))
+	row("Cause", i.Cause)
+	row("Temporal", i.Namespace+" at "+i.Address)
+	row("Deployment", i.Deployment)
+	row("Build ID", i.BuildID)
+	if o := i.Object; o != nil {
+		row("Kubernetes", o.Kind+" "+o.Namespace+"/"+o.Name)
+		if !o.DeletedAt.IsZero() {
+			row("Deleted", o.DeletedAt.Format(time.RFC3339))
+		}
+		row("Installed by", o.Release)
+	}
+	if i.Count > 0 {
+		row("Runs", countText(i.Finding))
+	}
+	row("Query", i.Query)
+	label := "History"
+	for _, r := range i.History {
+		line := fmt.Sprintf("%s %s: %s", r.Time.Format(time.RFC3339), r.Change, r.Kind)
+		if r.Count > 0 {
+			line += ", " + text.Count(r.Count, "run")
+		}
+		row(label, line)
+		label = ""
+	}
+	_ = table.Flush() // The caller's buffer keeps the error.
+
+	heading := "\nWORKFLOW ID\tRUN ID\tTYPE\tSTATE\n"
+	for _, run := range i.Runs {
+		fmt.Fprintf(table, "%s%s\t%s\t%s\t%s\n", heading, text.Terminal(run.WorkflowID), text.Terminal(run.RunID),
+			text.Terminal(run.WorkflowType), cmp.Or(text.Terminal(string(run.State)), "-"))
+		heading = ""
+	}
+	_ = table.Flush()
+	if more := i.Count - int64(len(i.Runs)); more > 0 && len(i.Runs) > 0 && !i.UpperBound {
+		fmt.Fprintf(w, "and %d more\n", more)
+	}
+	if len(i.Commands) > 0 {
+		fmt.Fprintln(w)
+		printSteps(w, "", i.Commands)
+	}
+}
