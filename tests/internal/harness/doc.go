@@ -47,6 +47,7 @@ A test of a command that needs no Kubernetes starts no cluster:
 	PINWATCH_TEST_BINARY  a pinwatch to test, in place of a fresh build
 	PINWATCH_TEST_CRDS    a folder with the controller's CRDs under v1.5.2/ and v1.8.1/, in place of small ones
 	PINWATCH_TEST_CACHE   where servers are installed, in place of the user's cache folder
+	PINWATCH_TEST_PINNED  if set, the pinned servers and tools are used even if others are on PATH
 	PINWATCH_TEST_LOGS    if set, the daemon's output is shown for tests that pass too
 */
 package harness

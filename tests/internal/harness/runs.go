@@ -21,6 +21,10 @@ import (
 // Execution names one workflow run.
 type Execution struct{ WorkflowID, RunID string }
 
+func (e Execution) proto() *commonpb.WorkflowExecution {
+	return &commonpb.WorkflowExecution{WorkflowId: e.WorkflowID, RunId: e.RunID}
+}
+
 // WorkflowIDs returns the workflow IDs of runs.
 func WorkflowIDs(runs []Execution) []string {
 	ids := make([]string, len(runs))
@@ -177,9 +181,15 @@ func (n *Namespace) Terminate(runs ...Execution) {
 // Describe describes a run, or the latest run if RunID is empty.
 func (n *Namespace) Describe(run Execution) *workflowservice.DescribeWorkflowExecutionResponse {
 	n.t.Helper()
-	resp, err := n.Client.DescribeWorkflowExecution(Context(), run.WorkflowID, run.RunID)
+	resp, err := n.describe(run)
 	must(n.t, err, "describe "+run.WorkflowID)
 	return resp
+}
+
+func (n *Namespace) describe(run Execution) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
+	return n.Service.DescribeWorkflowExecution(Context(), &workflowservice.DescribeWorkflowExecutionRequest{
+		Namespace: n.Name, Execution: run.proto(),
+	})
 }
 
 // Pause pauses a run, and waits until visibility shows that.
@@ -207,7 +217,7 @@ func (n *Namespace) SetOverride(override *workflowpb.VersioningOverride, runs ..
 	n.each("override a run", len(runs), func(i int) error {
 		_, err := n.Service.UpdateWorkflowExecutionOptions(Context(), &workflowservice.UpdateWorkflowExecutionOptionsRequest{
 			Namespace: n.Name, Identity: identity,
-			WorkflowExecution:        &commonpb.WorkflowExecution{WorkflowId: runs[i].WorkflowID, RunId: runs[i].RunID},
+			WorkflowExecution:        runs[i].proto(),
 			WorkflowExecutionOptions: &workflowpb.WorkflowExecutionOptions{VersioningOverride: override},
 			UpdateMask:               &fieldmaskpb.FieldMask{Paths: []string{"versioning_override"}},
 		})
@@ -243,7 +253,7 @@ func (n *Namespace) waitNewRun(v Version, old Execution) Execution {
 	n.t.Helper()
 	run := old
 	Eventually(n.t, "a new run of "+old.WorkflowID, func() bool {
-		resp, err := n.Client.DescribeWorkflowExecution(Context(), old.WorkflowID, "")
+		resp, err := n.describe(Execution{WorkflowID: old.WorkflowID})
 		run.RunID = resp.GetWorkflowExecutionInfo().GetExecution().GetRunId()
 		// Until its first task is done, a run can be neither paused nor replayed.
 		return err == nil && run != old && resp.GetWorkflowExecutionInfo().GetHistoryLength() >= 4

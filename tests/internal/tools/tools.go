@@ -14,8 +14,13 @@ import (
 	"time"
 )
 
-// cacheEnv names a folder to use in place of the user's cache folder.
-const cacheEnv = "PINWATCH_TEST_CACHE"
+const (
+	// cacheEnv names a folder to use in place of the user's cache folder.
+	cacheEnv = "PINWATCH_TEST_CACHE"
+	// pinnedEnv, when set, passes over PATH. Asking a program for its version would not do,
+	// since several of conda-forge's builds do not know theirs.
+	pinnedEnv = "PINWATCH_TEST_PINNED"
+)
 
 const installTimeout = 10 * time.Minute
 
@@ -56,10 +61,10 @@ func find(name string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), installTimeout)
 	defer cancel()
 
-	if path, err := exec.LookPath(name); err == nil {
+	p, pinned := pins[name]
+	if path, err := exec.LookPath(name); err == nil && (p.version == "" || os.Getenv(pinnedEnv) == "") {
 		return path, nil
 	}
-	p, pinned := pins[name]
 	if !pinned {
 		return "", fmt.Errorf("%s: %w: install it and put it on PATH", name, ErrUnavailable)
 	}
