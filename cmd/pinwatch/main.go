@@ -53,6 +53,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newRunCommand(),
+		newReleaseCommand(),
 		newScanCommand(),
 		newCheckCommand(),
 		newIncidentsCommand(),

@@ -45,6 +45,12 @@ func (e *UnreadableError) Error() string {
 	return fmt.Sprintf("ledger record %s is left as it is: %s", e.Name, e.Cause)
 }
 
+// IsUnreadable reports whether err is an *UnreadableError.
+func IsUnreadable(err error) bool {
+	var unreadable *UnreadableError
+	return errors.As(err, &unreadable)
+}
+
 // ErrNotFound says that there is no such record.
 var ErrNotFound = errors.New("no such record in the ledger")
 

@@ -35,6 +35,13 @@ func IsDenied(err error) bool {
 	return c == codes.PermissionDenied || c == codes.Unauthenticated
 }
 
+// IsUnusable reports a failure that no retry cures until a person fixes the
+// credentials or the namespace's name.
+func IsUnusable(err error) bool {
+	var noNamespace *serviceerror.NamespaceNotFound
+	return errors.Is(err, ErrNoCredentials) || IsDenied(err) || errors.As(err, &noNamespace)
+}
+
 // HasPollers reports that a version was not deleted because workers still poll for it.
 func HasPollers(err error) bool {
 	return code(err) == codes.FailedPrecondition && strings.Contains(err.Error(), "active pollers")

@@ -1,0 +1,123 @@
+// Package app wires the daemon together.
+package app
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/detector"
+	"github.com/pinwatch/pinwatch/internal/buildinfo"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/release"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/sinks/logs"
+	"github.com/pinwatch/pinwatch/watcher"
+)
+
+const shutdownTimeout = 5 * time.Second
+
+// daemon holds what lasts as long as the process. What only the leader does is in lead.go.
+type daemon struct {
+	cfg            config.Config
+	cluster        *kube.Cluster
+	stateNamespace string
+	logger         *slog.Logger
+	reporting      *reporting
+	released       *release.Switch
+	registry       *targets.Registry
+	watcher        *watcher.Watcher
+	// scheduler is nil on a standby.
+	scheduler atomic.Pointer[detector.Scheduler]
+}
+
+// Run is the daemon. It logs to stdout, and returns once ctx has ended and all its work has stopped.
+func Run(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNamespace string, stdout io.Writer) error {
+	d, err := newDaemon(cfg, cluster, stateNamespace, logs.NewLogger(stdout))
+	if err != nil {
+		return err
+	}
+	leadership, err := d.leadership()
+	if err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if err != nil {
+		return fmt.Errorf("listen: %w; set another address under the key listen", err)
+	}
+	d.logger.Info("starting", "version", buildinfo.Version(), "mode", cfg.Teardown.Mode, "state_namespace", stateNamespace)
+	d.logger.Info("listening", "address", listener.Addr().String())
+
+	// The pages and the clients outlast the leader's last deliveries.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var parts sync.WaitGroup
+	parts.Go(func() { d.serve(background, listener) })
+	if cfg.Teardown.Mode == config.Enforce {
+		parts.Go(func() { d.resetRelease(ctx) })
+	}
+	parts.Go(func() { d.registry.Run(background, d.reporting.metrics.SetCertificateExpiry) })
+	parts.Go(func() { d.watcher.Run(ctx) })
+	leadership(ctx)
+	stop()
+	parts.Wait()
+
+	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	d.reporting.close(closeCtx)
+	d.logger.Info("stopped")
+	return nil
+}
+
+func newDaemon(cfg config.Config, cluster *kube.Cluster, stateNamespace string, logger *slog.Logger) (*daemon, error) {
+	klog.SetSlogLogger(slog.New(libraryLog{logger.Handler()}))
+	reporting, err := newReporting(cfg, cluster, stateNamespace, logger)
+	if err != nil {
+		return nil, err
+	}
+	d := &daemon{cfg: cfg, cluster: cluster, stateNamespace: stateNamespace, logger: logger, reporting: reporting}
+	d.released = release.NewSwitch(d.ledger(), cfg.Kubernetes.Namespaces, logger)
+	pool := temporal.NewPool(temporal.Options{
+		VisibilityRPS: cfg.Temporal.VisibilityRPS, CallTimeout: cfg.Temporal.CallTimeout, OnCall: reporting.metrics.TemporalCall,
+	})
+	d.registry = targets.New(cfg, cluster.Typed, pool, targets.Hooks{
+		Discovered:    d.scanSoon,
+		SecretSpoiled: func(namespace string) { d.watcher.Recheck(namespace) },
+	})
+	d.watcher = watcher.New(watcher.Options{
+		Config: cfg, StateNamespace: stateNamespace, Cluster: cluster, Registry: d.registry, Logger: logger, Released: d.released.Released,
+	})
+	return d, nil
+}
+
+// resetRelease undoes an earlier `pinwatch release` now, and not at the first
+// deletion, when it would undo one that was run since.
+func (d *daemon) resetRelease(ctx context.Context) {
+	for d.released.Reset(ctx) != nil {
+		select {
+		case <-time.After(d.cfg.Teardown.RetryInterval):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (d *daemon) ledger() coreclient.ConfigMapInterface {
+	return d.cluster.Typed.CoreV1().ConfigMaps(d.stateNamespace)
+}
+
+func (d *daemon) scanSoon(target incident.Target) {
+	if s := d.scheduler.Load(); s != nil {
+		s.Trigger(target)
+	}
+}

@@ -1,0 +1,66 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+const leaseName = "pinwatch"
+
+// leadership returns a function that leads whenever this replica may, until its context ends.
+func (d *daemon) leadership() (func(context.Context), error) {
+	if !d.cfg.LeaderElection {
+		return d.lead, nil
+	}
+	host, _ := os.Hostname() // The suffix alone is unique.
+	lease := d.cfg.LeaseDuration
+	renewDeadline := lease * 2 / 3
+	// The lock has a client of its own, so that renewals never queue behind other calls.
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, d.stateNamespace, leaseName,
+		resourcelock.ResourceLockConfig{Identity: host + "_" + rand.String(8)}, d.cluster.Config, renewDeadline)
+	if err != nil {
+		return nil, fmt.Errorf("set up leader election: %w", err)
+	}
+	config := leaderelection.LeaderElectionConfig{
+		Lock: lock, LeaseDuration: lease, RenewDeadline: renewDeadline, RetryPeriod: lease / 7, ReleaseOnCancel: true,
+	}
+	return func(ctx context.Context) {
+		// A replica that loses the Lease stands again and does not exit, since it
+		// may hold the only copy of a deleted Secret.
+		for ctx.Err() == nil {
+			d.campaign(ctx, config)
+		}
+	}, nil
+}
+
+// campaign waits for the Lease, and leads until it is lost or ctx ends. On a
+// shutdown the Lease is given up only once the leader's work has stopped.
+func (d *daemon) campaign(ctx context.Context, config leaderelection.LeaderElectionConfig) {
+	won, resigned := make(chan context.Context, 1), make(chan struct{})
+	config.Callbacks = leaderelection.LeaderCallbacks{
+		OnStartedLeading: func(held context.Context) { won <- held },
+		OnStoppedLeading: func() {},
+	}
+	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(resigned)
+		leaderelection.RunOrDie(electionCtx, config) // It dies only on timings that leadership cannot give.
+	}()
+	select {
+	case held := <-won:
+		term, end := context.WithCancel(ctx)
+		stop := context.AfterFunc(held, end)
+		d.lead(term)
+		stop()
+		end()
+	case <-resigned:
+	case <-ctx.Done():
+	}
+	resign()
+	<-resigned
+}

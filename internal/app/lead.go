@@ -1,0 +1,93 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/detector"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/tracker"
+	"github.com/pinwatch/pinwatch/teardown"
+)
+
+// lead does the leader's work until ctx ends. Each term starts from the ledger,
+// since another replica may have led in between.
+func (d *daemon) lead(ctx context.Context) {
+	metrics := d.reporting.metrics
+	d.logger.Info("started leading")
+	metrics.SetLeader(true)
+	defer func() {
+		metrics.SetLeader(false)
+		metrics.SetOpenTeardowns(0)
+		d.logger.Info("stopped leading")
+	}()
+
+	var engine *teardown.Engine
+	incidents := d.reporting.newTracker(tracker.Hooks{
+		TeardownOpen: func(id string) bool { return engine.Holds(id) },
+		ObjectOf:     d.objectOf,
+		ListRuns:     d.listRuns,
+	})
+	memory := targets.NewMemory(d.registry, targets.MemoryOptions{
+		Ledger: d.ledger(), Logger: d.logger, Synced: d.watcher.Synced, Needed: incidents.HasOpenIncidents, Unreadable: incidents.SetUnreadable,
+		Forgotten: func(ctx context.Context, target incident.Target) {
+			incidents.Forget(ctx, target)
+			metrics.ForgetTarget(target)
+		},
+	})
+	engine = teardown.New(teardown.Options{
+		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry,
+		Reporter: incidents, Watcher: d.watcher, Logger: d.logger,
+		Released: d.released.Released, Vacated: memory.Vacate, Ended: d.scanSoon, Open: metrics.SetOpenTeardowns,
+	})
+	schedule, _ := config.ParseSchedule(d.cfg.Detector.Schedule) // Checked when the configuration was loaded.
+	scheduler := detector.NewScheduler(detector.SchedulerOptions{
+		Schedule: schedule, Grace: d.cfg.Detector.Grace, Targets: d.scanTargets, Watched: incidents.Watched,
+		Report: func(ctx context.Context, scan incident.Scan) {
+			incidents.Scanned(ctx, scan)
+			memory.Served(scan)
+		},
+	})
+
+	if err := incidents.Load(ctx); err != nil && ctx.Err() == nil {
+		d.logger.Warn("could not read the incidents; retrying", "error", err)
+	}
+	_ = memory.Sync(ctx) // So that the first scan has the remembered targets. Run tries again, and logs.
+	d.scheduler.Store(scheduler)
+	defer d.scheduler.Store(nil)
+
+	var parts sync.WaitGroup
+	parts.Go(func() { incidents.Run(ctx) })
+	parts.Go(func() { memory.Run(ctx) })
+	parts.Go(func() { engine.Run(ctx) })
+	parts.Go(func() { scheduler.Run(ctx) })
+	parts.Go(func() { d.watcher.Lead(ctx, engine, incidents) })
+	parts.Wait()
+}
+
+func (d *daemon) scanTargets() []detector.Target {
+	var list []detector.Target
+	for _, entry := range d.registry.List() {
+		list = append(list, detector.Target(entry))
+	}
+	return list
+}
+
+func (d *daemon) objectOf(deployment string) *incident.Object {
+	for _, t := range d.watcher.Named(deployment) {
+		object := t.Object()
+		return &object
+	}
+	return nil
+}
+
+func (d *daemon) listRuns(ctx context.Context, target incident.Target, v incident.Version, limit int, each func(incident.Run) error) error {
+	client, err := d.registry.Reader(ctx, target)
+	if err != nil {
+		return fmt.Errorf("%s: %w", target, err)
+	}
+	return client.ListPinned(ctx, v, limit, each)
+}

@@ -1,0 +1,124 @@
+// Package deletion holds what is known of a TWD's deletion: what the watcher
+// saw, and how far its teardown has come. The JSON is the ledger's format.
+package deletion
+
+import (
+	"errors"
+	"time"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/targets"
+)
+
+// Subject is a TWD, with all that must be known of it once it is gone.
+type Subject struct {
+	Object incident.Object `json:"object"`
+	targets.Site
+	// Former lists where the TWD pointed before it was edited.
+	Former []targets.Site `json:"former,omitempty"`
+	// Controllers is set if the worker controller answers for the deletion.
+	Controllers bool `json:"controllers,omitempty"`
+	Migrating   bool `json:"migrating,omitempty"`
+}
+
+// Validate is called by the ledger.
+func (s *Subject) Validate() error {
+	if s.Object.UID == "" || s.Object.Namespace == "" || s.Object.Name == "" || s.Deployment == "" {
+		return errors.New("it names no object or no deployment")
+	}
+	return nil
+}
+
+// Reason says why pinwatch leaves a deployment alone. It is the log key "reason".
+type Reason string
+
+// The reasons.
+const (
+	Claimed           Reason = "Claimed"
+	Migrating         Reason = "Migrating"
+	Annotated         Reason = "Annotated"
+	Orphaned          Reason = "Orphaned"
+	CRDDeleted        Reason = "CRDDeleted"
+	UnsafeName        Reason = "UnsafeName"
+	ForeignName       Reason = "ForeignName"
+	NoConnection      Reason = "NoConnection"
+	InUse             Reason = "InUse"
+	Controller        Reason = "Controller"
+	ObserveMode       Reason = "ObserveMode"
+	NoFinalizer       Reason = "NoFinalizer"
+	Released          Reason = "Released"
+	NoCredentials     Reason = "NoCredentials"
+	AbandonedByPerson Reason = "Abandoned"
+)
+
+// Record is a teardown in the ledger. Its existence is the intent.
+type Record struct {
+	Subject
+	Progress
+	// Queues are those of the current and ramping versions when the teardown began.
+	Queues []incident.Queue `json:"queues,omitempty"`
+	// Reports holds what was last told of each version, so that a retry repeats nothing.
+	Reports []Report `json:"reports,omitempty"`
+	// UnusableSince is when calls began to fail for want of credentials.
+	UnusableSince time.Time `json:"unusable_since,omitzero"`
+}
+
+// Progress is the part of a record that decides the next step.
+type Progress struct {
+	// Begun is set once the deployment has been described, and before any change to it.
+	Begun bool `json:"begun,omitempty"`
+	// FormerCurrent is the build that was current then.
+	FormerCurrent string `json:"former_current,omitempty"`
+	FormerChecked bool   `json:"former_checked,omitempty"`
+	// MayManage is set from before the manager identity is taken until it is seen handed back.
+	MayManage bool `json:"may_manage,omitempty"`
+	// NoManagers is set for a server that has no manager identities.
+	NoManagers bool `json:"no_managers,omitempty"`
+	// Cleared is set once routing has been seen cleared, and Sealed once the TWD
+	// is gone as well. After that, routing is never changed again.
+	Cleared bool `json:"cleared,omitempty"`
+	Sealed  bool `json:"sealed,omitempty"`
+	// DrainUntil is when the drain ends, or ended. Hold and stuck times count from it.
+	DrainUntil time.Time `json:"drain_until,omitzero"`
+	Drained    bool      `json:"drained,omitempty"`
+	// ReleasedAt is when the TWD was first seen without pinwatch's finalizer.
+	ReleasedAt time.Time `json:"released_at,omitzero"`
+
+	// Skip, once set, ends all changes but handing back the manager identity.
+	Skip Reason `json:"skip,omitempty"`
+	// Completed is set once the deployment is seen deleted.
+	Completed bool `json:"completed,omitempty"`
+	// Checked is set once every version's pinned runs have been counted and reported.
+	Checked   bool `json:"checked,omitempty"`
+	Announced bool `json:"announced,omitempty"`
+}
+
+// Report is the last audit record about one version, or with no build ID,
+// about a deployment whose versions could not be listed.
+type Report struct {
+	incident.Target
+	incident.Version
+	Event      incident.Event `json:"event"`
+	Count      int64          `json:"count,omitempty"`
+	IncidentID string         `json:"incident_id,omitempty"`
+}
+
+// The ledger's kinds for a Record and a Subject. The ID of either is its TWD's UID.
+const (
+	Kind        = "teardown"
+	SubjectKind = "twd"
+)
+
+// Records returns the ledger's open teardowns.
+func Records(maps coreclient.ConfigMapInterface) *ledger.Table[Record] {
+	return ledger.NewTable[Record](maps, Kind)
+}
+
+// Subjects returns the ledger's live TWDs, by UID. Comparing them with the
+// cluster shows what was deleted while nobody watched.
+func Subjects(maps coreclient.ConfigMapInterface) *ledger.Table[Subject] {
+	return ledger.NewTable[Subject](maps, SubjectKind)
+}

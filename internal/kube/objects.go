@@ -1,0 +1,259 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// Kind is one of the worker controller's kinds.
+type Kind string
+
+// The controller renamed both kinds in v1.7.
+const (
+	OldTWD        Kind = "TemporalWorkerDeployment"
+	OldConnection Kind = "TemporalConnection"
+	NewTWD        Kind = "WorkerDeployment"
+	NewConnection Kind = "Connection"
+)
+
+// GroupVersion is the API of all four kinds.
+var GroupVersion = schema.GroupVersion{Group: "temporal.io", Version: "v1alpha1"}
+
+// TWDKinds lists both kinds of worker deployment.
+var TWDKinds = []Kind{OldTWD, NewTWD}
+
+var resources = map[Kind]string{
+	OldTWD: "temporalworkerdeployments", OldConnection: "temporalconnections",
+	NewTWD: "workerdeployments", NewConnection: "connections",
+}
+
+// Resource returns the kind's place in the API.
+func (k Kind) Resource() schema.GroupVersionResource { return GroupVersion.WithResource(resources[k]) }
+
+// IsTWD tells the two kinds of worker deployment from the two of connection.
+func (k Kind) IsTWD() bool { return k == OldTWD || k == NewTWD }
+
+// Partner returns the kind of the same generation that k refers to, or is referred to by.
+func (k Kind) Partner() Kind {
+	return map[Kind]Kind{OldTWD: OldConnection, OldConnection: OldTWD, NewTWD: NewConnection, NewConnection: NewTWD}[k]
+}
+
+// pinwatch's finalizers and annotations.
+const (
+	TWDFinalizer        = "temporal.io/worker-deployment-cleanup"
+	ConnectionFinalizer = "temporal.io/connection-in-use"
+
+	TeardownAnnotation   = "pinwatch.dev/teardown"
+	DrainAnnotation      = "pinwatch.dev/drain-timeout"
+	StatusAnnotation     = "pinwatch.dev/teardown-status"
+	PinnedRunsAnnotation = "pinwatch.dev/open-pinned-runs"
+)
+
+// The worker controller's marks.
+const (
+	ControllerFinalizer = "temporal.io/delete-protection"
+	migrationFinalizer  = "temporal.io/migration-guard"
+	migratedLabel       = "temporal.io/migrated-to-wd"
+)
+
+// Meta is the metadata that pinwatch keeps of an object: no labels, annotations
+// or managed fields. Nothing is ever written back from it.
+type Meta struct {
+	metav1.ObjectMeta
+	Kind Kind
+	// Malformed says what is wrong with the spec, and how to fix it.
+	Malformed string
+}
+
+// GetObjectKind is for runtime.Object.
+func (*Meta) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+
+// Terminating reports whether the object's deletion has begun.
+func (m *Meta) Terminating() bool { return m.DeletionTimestamp != nil }
+
+// Has reports whether the object carries the finalizer.
+func (m *Meta) Has(finalizer string) bool { return slices.Contains(m.Finalizers, finalizer) }
+
+// Object returns the object as incidents name it.
+func (m *Meta) Object() incident.Object {
+	o := incident.Object{
+		APIVersion: GroupVersion.String(), Kind: string(m.Kind), Namespace: m.Namespace, Name: m.Name, UID: string(m.UID),
+	}
+	if m.Terminating() {
+		o.DeletedAt = m.DeletionTimestamp.UTC()
+	}
+	return o
+}
+
+// TWD is a worker deployment of either kind. Values are never changed once decoded.
+type TWD struct {
+	Meta
+	ConnectionName    string
+	TemporalNamespace string
+	// NameOverride is spec.workerOptions.workerDeploymentName, which one fork has.
+	NameOverride string
+	// Release names the Helm or Flux release that installed the object.
+	Release  string
+	Migrated bool
+	// The values of pinwatch's annotations.
+	Teardown, Drain, Status, PinnedRuns string
+}
+
+// DeepCopyObject is for runtime.Object.
+func (t *TWD) DeepCopyObject() runtime.Object {
+	c := *t
+	t.DeepCopyInto(&c.ObjectMeta)
+	return &c
+}
+
+// Object returns the TWD as incidents name it.
+func (t *TWD) Object() incident.Object {
+	o := t.Meta.Object()
+	o.Release = t.Release
+	return o
+}
+
+// Deployment returns the name of the TWD's deployment in Temporal.
+func (t *TWD) Deployment() string {
+	if t.NameOverride != "" {
+		return t.NameOverride
+	}
+	return t.Namespace + "/" + t.Name
+}
+
+// Held reports whether the TWD carries pinwatch's finalizer.
+func (t *TWD) Held() bool { return t.Has(TWDFinalizer) }
+
+// Controllers reports whether the worker controller answers for the TWD's deletion.
+func (t *TWD) Controllers() bool {
+	return t.Kind == NewTWD || t.Has(ControllerFinalizer) || t.Has(migrationFinalizer)
+}
+
+// Migrating reports the signs of a migration that the TWD itself carries.
+func (t *TWD) Migrating() bool { return t.Kind == OldTWD && (t.Migrated || t.Has(migrationFinalizer)) }
+
+// Connection is a connection of either kind. Values are never changed once decoded.
+type Connection struct {
+	Meta
+	HostPort, ServerName string
+	// At most one of the two Secrets is named.
+	TLSSecret               string
+	APIKeySecret, APIKeyKey string
+}
+
+// DeepCopyObject is for runtime.Object.
+func (c *Connection) DeepCopyObject() runtime.Object {
+	d := *c
+	c.DeepCopyInto(&d.ObjectMeta)
+	return &d
+}
+
+// decode never fails: a bad spec is noted in Malformed, so that it affects
+// only its own object.
+func decode(kind Kind, u *unstructured.Unstructured) runtime.Object {
+	if kind.IsTWD() {
+		return decodeTWD(kind, u)
+	}
+	return decodeConnection(kind, u)
+}
+
+func decodeTWD(kind Kind, u *unstructured.Unstructured) *TWD {
+	labels, annotations := u.GetLabels(), u.GetAnnotations()
+	spec := specReader{object: u.Object}
+	t := &TWD{
+		ConnectionName:    spec.required("workerOptions", "connectionRef", "name"),
+		TemporalNamespace: spec.required("workerOptions", "temporalNamespace"),
+		NameOverride:      spec.optional("workerOptions", "workerDeploymentName"),
+		Release:           releaseOf(labels, annotations),
+		Migrated:          labels[migratedLabel] == "true",
+		Teardown:          annotations[TeardownAnnotation],
+		Drain:             annotations[DrainAnnotation],
+		Status:            annotations[StatusAnnotation],
+		PinnedRuns:        annotations[PinnedRunsAnnotation],
+	}
+	t.Meta = decodeMeta(kind, u, spec.err)
+	return t
+}
+
+func decodeConnection(kind Kind, u *unstructured.Unstructured) *Connection {
+	spec := specReader{object: u.Object}
+	c := &Connection{
+		HostPort:     spec.required("hostPort"),
+		ServerName:   spec.optional("tls", "serverName"),
+		TLSSecret:    spec.optional("mutualTLSSecretRef", "name"),
+		APIKeySecret: spec.optional("apiKeySecretRef", "name"),
+	}
+	if c.APIKeySecret != "" {
+		c.APIKeyKey = spec.required("apiKeySecretRef", "key")
+	}
+	if c.APIKeySecret != "" && c.TLSSecret != "" {
+		spec.err = errors.New("set only one of spec.mutualTLSSecretRef and spec.apiKeySecretRef")
+	}
+	c.Meta = decodeMeta(kind, u, spec.err)
+	return c
+}
+
+func decodeMeta(kind Kind, u *unstructured.Unstructured, specErr error) Meta {
+	m := Meta{Kind: kind, ObjectMeta: metav1.ObjectMeta{
+		Namespace: u.GetNamespace(), Name: u.GetName(), UID: u.GetUID(), ResourceVersion: u.GetResourceVersion(),
+		Finalizers: u.GetFinalizers(), DeletionTimestamp: u.GetDeletionTimestamp(),
+	}}
+	if specErr != nil {
+		m.Malformed = specErr.Error()
+	}
+	return m
+}
+
+func releaseOf(labels, annotations map[string]string) string {
+	for _, source := range []struct {
+		title, prefix string
+		from          map[string]string
+	}{
+		{"Flux HelmRelease", "helm.toolkit.fluxcd.io/", labels},
+		{"Helm release", "meta.helm.sh/release-", annotations},
+		{"Flux Kustomization", "kustomize.toolkit.fluxcd.io/", labels},
+	} {
+		if name := source.from[source.prefix+"name"]; name != "" {
+			return fmt.Sprintf("%s %s/%s", source.title, source.from[source.prefix+"namespace"], name)
+		}
+	}
+	return ""
+}
+
+// specReader reads strings below spec, and keeps the first error.
+type specReader struct {
+	object map[string]any
+	err    error
+}
+
+func (r *specReader) optional(path ...string) string {
+	value, _, err := unstructured.NestedFieldNoCopy(r.object, append([]string{"spec"}, path...)...)
+	s, isString := value.(string)
+	if err != nil || (value != nil && !isString) {
+		r.fail(path, "must be a string")
+	}
+	return s
+}
+
+func (r *specReader) required(path ...string) string {
+	s := r.optional(path...)
+	if s == "" {
+		r.fail(path, "must be set")
+	}
+	return s
+}
+
+func (r *specReader) fail(path []string, problem string) {
+	if r.err == nil {
+		r.err = fmt.Errorf("spec.%s %s", strings.Join(path, "."), problem)
+	}
+}

@@ -1,0 +1,160 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const (
+	// CallTimeout is the deadline of one call to the API server.
+	CallTimeout = 10 * time.Second
+
+	// pageSize bounds how many whole objects are in memory before they are trimmed.
+	pageSize = 100
+)
+
+// The labels that the controller puts on a TWD's child Deployments.
+const (
+	ChildNameLabel  = "temporal.io/deployment-name"
+	ChildBuildLabel = "temporal.io/build-id"
+)
+
+// Scope returns the namespaces to list for an installation limited to the
+// given ones; with none given, that is the one name that means all.
+func Scope(namespaces []string) []string {
+	if len(namespaces) == 0 {
+		return []string{metav1.NamespaceAll}
+	}
+	return namespaces
+}
+
+// InScope reports whether an installation limited to namespaces covers the one given.
+func InScope(namespaces []string, namespace string) bool {
+	return len(namespaces) == 0 || slices.Contains(namespaces, namespace)
+}
+
+// Served describes a kind that is installed.
+type Served struct {
+	// Deleting is set while the kind's CRD is being deleted.
+	Deleting bool
+}
+
+// ServedKinds asks discovery, which needs no rights, which kinds are installed.
+func (c *Cluster) ServedKinds(ctx context.Context) (map[Kind]Served, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	var list metav1.APIResourceList
+	err := c.Typed.Discovery().RESTClient().Get().AbsPath("/apis", GroupVersion.String()).Do(ctx).Into(&list)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("discover %s: %w", GroupVersion, err)
+	}
+	served := map[Kind]Served{}
+	for _, r := range list.APIResources {
+		if kind := Kind(r.Kind); resources[kind] == r.Name {
+			// The API server withdraws "create" as soon as a CRD is terminating.
+			served[kind] = Served{Deleting: !slices.Contains(r.Verbs, "create")}
+		}
+	}
+	return served, nil
+}
+
+// GetTWD reads a TWD past any cache. It returns nil if the object or its kind does not exist.
+func (c *Cluster) GetTWD(ctx context.Context, kind Kind, namespace, name string) (*TWD, error) {
+	u, err := c.get(ctx, kind, namespace, name)
+	if u == nil {
+		return nil, err
+	}
+	return decodeTWD(kind, u), nil
+}
+
+// GetConnection reads a Connection as GetTWD reads a TWD.
+func (c *Cluster) GetConnection(ctx context.Context, kind Kind, namespace, name string) (*Connection, error) {
+	u, err := c.get(ctx, kind, namespace, name)
+	if u == nil {
+		return nil, err
+	}
+	return decodeConnection(kind, u), nil
+}
+
+func (c *Cluster) get(ctx context.Context, kind Kind, namespace, name string) (*unstructured.Unstructured, error) {
+	if len(validation.IsDNS1123Subdomain(name))+len(validation.IsDNS1123Label(namespace)) > 0 {
+		return nil, nil // Nothing can have such a name.
+	}
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	u, err := c.Dynamic.Resource(kind.Resource()).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read %s %s/%s: %w", kind, namespace, name, err)
+	}
+	return u, nil
+}
+
+// ListTWDs lists both kinds past any cache, in the given namespaces or else in all.
+func (c *Cluster) ListTWDs(ctx context.Context, namespaces []string) ([]*TWD, error) {
+	return listAll(ctx, c, TWDKinds, namespaces, decodeTWD)
+}
+
+// ListConnections lists Connections as ListTWDs lists TWDs.
+func (c *Cluster) ListConnections(ctx context.Context, namespaces []string) ([]*Connection, error) {
+	return listAll(ctx, c, []Kind{OldConnection, NewConnection}, namespaces, decodeConnection)
+}
+
+func listAll[T any](ctx context.Context, c *Cluster, kinds []Kind, namespaces []string, decode func(Kind, *unstructured.Unstructured) T) ([]T, error) {
+	var all []T
+	for _, kind := range kinds {
+		for _, namespace := range Scope(namespaces) {
+			for options := (metav1.ListOptions{}); ; {
+				page, err := listPage(ctx, c.Dynamic.Resource(kind.Resource()).Namespace(namespace), options)
+				if apierrors.IsNotFound(err) {
+					break
+				} else if err != nil {
+					return nil, fmt.Errorf("list %s: %w", kind.Resource().Resource, err)
+				}
+				for i := range page.Items {
+					all = append(all, decode(kind, &page.Items[i]))
+				}
+				if options.Continue = page.GetContinue(); options.Continue == "" {
+					break
+				}
+			}
+		}
+	}
+	return all, nil
+}
+
+var notDNS = regexp.MustCompile(`[^a-z0-9-]+`)
+
+// ChildSelector returns the label selector of a TWD's child Deployments.
+func ChildSelector(twdName string) string {
+	value := notDNS.ReplaceAllString(strings.ToLower(twdName), "-")
+	value = strings.TrimRight(value[:min(len(value), validation.LabelValueMaxLength)], "-")
+	return ChildNameLabel + "=" + value
+}
+
+// HasOrphans reports whether a TWD's child Deployments were left with no owner,
+// which is the lasting sign of an orphan deletion.
+func (c *Cluster) HasOrphans(ctx context.Context, namespace, twdName string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	children, err := c.Typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: ChildSelector(twdName)})
+	if err != nil {
+		return false, fmt.Errorf("list the Deployments of %s/%s: %w", namespace, twdName, err)
+	}
+	for i := range children.Items {
+		if child := &children.Items[i]; len(child.OwnerReferences) == 0 && child.DeletionTimestamp == nil {
+			return true, nil
+		}
+	}
+	return false, nil
+}

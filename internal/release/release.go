@@ -1,0 +1,182 @@
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// settleTime lets a running daemon finish a patch that it began before the marker was written.
+const settleTime = time.Second
+
+// Result is what a release did.
+type Result struct {
+	// Complete is false if a finalizer or a manager identity may be left.
+	Complete   bool      `json:"complete"`
+	Finalizers []Object  `json:"finalizers_removed"`
+	Managers   []Manager `json:"manager_identities_cleared"`
+	Errors     []string  `json:"errors"`
+	// Warnings are about deployments that have no open teardown, and could not be looked at.
+	Warnings []string `json:"warnings"`
+}
+
+// Object is an object that lost pinwatch's finalizer.
+type Object struct {
+	Kind      kube.Kind `json:"kind"`
+	Namespace string    `json:"k8s_namespace"`
+	Name      string    `json:"k8s_name"`
+}
+
+// Manager is a deployment whose manager identity was handed back.
+type Manager struct {
+	incident.Target
+	Deployment string `json:"deployment"`
+}
+
+type releaser struct {
+	cluster        *kube.Cluster
+	stateNamespace string
+	namespaces     []string
+	registry       *targets.Registry
+	result         Result
+}
+
+// Run removes pinwatch's finalizers from the given namespaces, or else from the
+// configured ones, hands back every manager identity, and gives up the open
+// teardowns. One failure does not stop the rest.
+func Run(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNamespace string, namespaces []string) Result {
+	pool := temporal.NewPool(temporal.Options{VisibilityRPS: cfg.Temporal.VisibilityRPS, CallTimeout: cfg.Temporal.CallTimeout})
+	r := &releaser{
+		cluster: cluster, stateNamespace: stateNamespace, namespaces: namespaces,
+		registry: targets.New(cfg, cluster.Typed, pool, targets.Hooks{}),
+		result:   Result{Finalizers: []Object{}, Managers: []Manager{}, Errors: []string{}, Warnings: []string{}},
+	}
+	defer r.registry.Close()
+	if len(namespaces) == 0 {
+		r.namespaces = cfg.Kubernetes.Namespaces
+	}
+	// With no state namespace there is no daemon to tell.
+	if err := writeMarker(ctx, cluster.Typed.CoreV1().ConfigMaps(stateNamespace), r.namespaces); apierrors.IsNotFound(err) {
+		r.warn(fmt.Errorf("there is no namespace %s: if the daemon runs, name its own with --state-namespace, or it puts the finalizers back", stateNamespace))
+	} else {
+		r.fail(err)
+	}
+	// The finalizers go first: a controller promotes its version again if the
+	// identity is free while the TWD exists.
+	sites := r.removeFinalizers(ctx)
+	select {
+	case <-time.After(settleTime):
+		r.removeFinalizers(ctx)
+	case <-ctx.Done():
+	}
+	r.clearManagers(ctx, sites)
+	r.result.Complete = len(r.result.Errors) == 0
+	return r.result
+}
+
+func (r *releaser) fail(err error) {
+	if err != nil && !slices.Contains(r.result.Errors, err.Error()) {
+		r.result.Errors = append(r.result.Errors, err.Error())
+	}
+}
+
+func (r *releaser) warn(err error) { r.result.Warnings = append(r.result.Warnings, err.Error()) }
+
+// removeFinalizers returns the sites of the TWDs that it found.
+func (r *releaser) removeFinalizers(ctx context.Context) (sites []targets.Site) {
+	for _, namespace := range kube.Scope(r.namespaces) {
+		twds, twdErr := r.cluster.ListTWDs(ctx, []string{namespace})
+		connections, connectionErr := r.cluster.ListConnections(ctx, []string{namespace})
+		r.fail(errors.Join(twdErr, connectionErr))
+		for i, site := range targets.SitesOf(twds, connections) {
+			if site.Known() && temporal.SafeName(site.Deployment) && !twds[i].Controllers() {
+				_ = r.registry.LoadSecret(ctx, site) // Before the Secret can go. A failure shows when it is used.
+				sites = append(sites, site)
+			}
+			r.remove(ctx, &twds[i].Meta, kube.TWDFinalizer)
+		}
+		for _, c := range connections {
+			r.remove(ctx, &c.Meta, kube.ConnectionFinalizer)
+		}
+	}
+	return sites
+}
+
+func (r *releaser) remove(ctx context.Context, m *kube.Meta, finalizer string) {
+	if !m.Has(finalizer) {
+		return
+	}
+	err := r.cluster.SetFinalizer(ctx, m, finalizer, false)
+	if apierrors.IsConflict(err) {
+		err = r.cluster.RemoveFinalizer(ctx, m, finalizer)
+	}
+	removed := Object{Kind: m.Kind, Namespace: m.Namespace, Name: m.Name}
+	if r.fail(err); err == nil && !slices.Contains(r.result.Finalizers, removed) {
+		r.result.Finalizers = append(r.result.Finalizers, removed)
+	}
+}
+
+// clearManagers goes through the open teardowns, and then through the TWDs'
+// deployments in case a record was lost.
+func (r *releaser) clearManagers(ctx context.Context, sites []targets.Site) {
+	table := deletion.Records(r.cluster.Typed.CoreV1().ConfigMaps(r.stateNamespace))
+	records, unreadable, err := table.List(ctx)
+	r.fail(err)
+	for _, bad := range unreadable {
+		r.fail(bad)
+	}
+	failed := map[targets.Route]error{}
+	handBack := func(site targets.Site) error {
+		if failed[site.Route] == nil {
+			failed[site.Route] = r.clearManager(ctx, site)
+		}
+		return failed[site.Route]
+	}
+	for id, record := range records {
+		if !kube.InScope(r.namespaces, record.Object.Namespace) {
+			continue
+		}
+		if record.MayManage {
+			if err := handBack(record.Site); err != nil {
+				r.fail(fmt.Errorf("%s may still have pinwatch as its manager; run this again: %w", record.Deployment, err))
+				continue
+			}
+		}
+		r.fail(table.Delete(ctx, id))
+	}
+	for _, site := range sites {
+		if failed[site.Route] == nil && handBack(site) != nil {
+			r.warn(fmt.Errorf("could not look for manager identities in %s: %w", site.Target, failed[site.Route]))
+		}
+	}
+}
+
+func (r *releaser) clearManager(ctx context.Context, site targets.Site) error {
+	client := r.registry.ClientToChange(site)
+	if client == nil {
+		return nil // So it was never taken.
+	}
+	d, err := client.DescribeDeployment(ctx, site.Deployment)
+	if d == nil || d.Manager != temporal.Identity {
+		return err
+	}
+	if err = client.ClearManager(ctx, d); err != nil {
+		// A running daemon hands it back too, and may have been first.
+		if d, again := client.DescribeDeployment(ctx, site.Deployment); again != nil || (d != nil && d.Manager == temporal.Identity) {
+			return err
+		}
+	}
+	r.result.Managers = append(r.result.Managers, Manager{Target: site.Target, Deployment: site.Deployment})
+	return nil
+}

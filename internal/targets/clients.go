@@ -1,0 +1,139 @@
+package targets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// configured is a target from the configuration file.
+type configured struct {
+	target incident.Target
+	source temporal.CredentialSource
+	client *temporal.Client
+	// secured is false for a target that gives no credentials and no TLS.
+	secured bool
+}
+
+// routeClient is the client of one route.
+type routeClient struct {
+	*temporal.Client
+	used time.Time
+}
+
+// Client returns the client for reading through a route: that of a configured
+// target with credentials and exactly that address and namespace, else the route's own.
+func (r *Registry) Client(route Route) *temporal.Client {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.client(route)
+}
+
+// ClientToChange returns the client that may change a deployment, or nil if
+// there is none. Configured credentials change only the tenant's own
+// deployments, or a TWD could name any deployment and have pinwatch delete it.
+func (r *Registry) ClientToChange(site Site) *temporal.Client {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.securedTarget(site.Target)
+	switch {
+	case c != nil && strings.HasPrefix(site.Deployment, site.Tenant+"/"):
+		return c.client
+	case c != nil && (site.secret().name == "" || !r.readSecrets):
+		return nil
+	default:
+		return r.ownClient(site.Route)
+	}
+}
+
+func (r *Registry) client(route Route) *temporal.Client {
+	if c := r.securedTarget(route.Target); c != nil {
+		return c.client
+	}
+	return r.ownClient(route)
+}
+
+func (r *Registry) securedTarget(target incident.Target) *configured {
+	for i := range r.configured {
+		if c := &r.configured[i]; c.target == target && c.secured {
+			return c
+		}
+	}
+	return nil
+}
+
+func (r *Registry) ownClient(route Route) *temporal.Client {
+	c := r.clients[route]
+	if c == nil {
+		c = &routeClient{Client: r.pool.Client(route.Target, func(ctx context.Context) (temporal.Credentials, error) {
+			return r.routeCredentials(ctx, route, min(r.retryInterval, maxSecretAge))
+		})}
+		r.clients[route] = c
+	}
+	c.used = time.Now()
+	return c.Client
+}
+
+func (r *Registry) routeCredentials(ctx context.Context, route Route, maxAge time.Duration) (temporal.Credentials, error) {
+	ref := route.secret()
+	if ref.name == "" {
+		// As in the controller, a server name alone does not turn TLS on.
+		return temporal.Credentials{}, nil
+	}
+	if !r.readSecrets {
+		return temporal.Credentials{}, errors.New("kubernetes.readSecrets is false: add this address and namespace, with credentials, under targets")
+	}
+	usable, err := r.secrets.get(ctx, ref, maxAge, min(maxAge, r.retryInterval))
+	if usable == nil {
+		return temporal.Credentials{}, err
+	}
+	creds := *usable
+	creds.ServerName = route.ServerName
+	return creds, nil
+}
+
+// LoadSecret reads a route's Secret unless it was read lately, so that it is in
+// memory before it can be deleted. It returns what is wrong with the Secret now.
+func (r *Registry) LoadSecret(ctx context.Context, site Site) error {
+	if !r.needsSecret(site) {
+		return nil
+	}
+	_, err := r.secrets.get(ctx, site.secret(), r.refreshInterval(), r.retryInterval)
+	return err
+}
+
+func (r *Registry) needsSecret(site Site) bool {
+	covered := r.securedTarget(site.Target) != nil && strings.HasPrefix(site.Deployment, site.Tenant+"/")
+	return r.readSecrets && site.secret().name != "" && !covered
+}
+
+// fileCredentials reads the files at every call, so a rotation needs no restart.
+func fileCredentials(t config.Target) temporal.CredentialSource {
+	return func(context.Context) (temporal.Credentials, error) {
+		var problem error
+		read := func(path string) []byte {
+			if path == "" {
+				return nil
+			}
+			content, err := os.ReadFile(path) //nolint:gosec // The operator's own path.
+			if err == nil && strings.TrimSpace(string(content)) == "" {
+				err = fmt.Errorf("%s is empty", path)
+			}
+			problem = errors.Join(problem, err)
+			return content
+		}
+		creds := temporal.Credentials{APIKey: string(read(t.APIKeyFile))}
+		if t.TLS != nil {
+			creds.TLS, creds.ServerName = true, t.TLS.ServerName
+			creds.Cert, creds.Key, creds.CA = read(t.TLS.CertFile), read(t.TLS.KeyFile), read(t.TLS.CAFile)
+		}
+		return creds, problem
+	}
+}

@@ -1,0 +1,196 @@
+package targets
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+)
+
+// settleTime gathers a burst of changes into one write.
+const settleTime = 200 * time.Millisecond
+
+// MemoryOptions connect a Memory to the rest of the daemon.
+type MemoryOptions struct {
+	Ledger coreclient.ConfigMapInterface
+	Logger *slog.Logger
+	// Synced reports whether every TWD has been seen, and so whether "no TWD" is true.
+	Synced func() bool
+	// Needed reports whether a target has stranded runs.
+	Needed func(incident.Target) bool
+	// Forgotten is told of a target that is no longer scanned.
+	Forgotten func(context.Context, incident.Target)
+	// Unreadable is told of the records that are left alone.
+	Unreadable func(ctx context.Context, kind string, records []*ledger.UnreadableError)
+}
+
+// Memory keeps the discovered targets in the ledger, because deleting the last
+// TWD removes the Connection just when scanning matters. Only the leader has one.
+type Memory struct {
+	MemoryOptions
+	registry *Registry
+	table    *ledger.Table[record]
+
+	mu sync.Mutex // Held while the ledger is read or written.
+	// stored is what the ledger holds; nil until it has been read.
+	stored map[incident.Target]record
+	// unreadable holds the IDs of the records to leave alone.
+	unreadable map[string]bool
+}
+
+// NewMemory returns a memory that has not yet read the ledger.
+func NewMemory(registry *Registry, options MemoryOptions) *Memory {
+	return &Memory{MemoryOptions: options, registry: registry, table: ledger.NewTable[record](options.Ledger, recordKind)}
+}
+
+// Run keeps the ledger equal to the registry until ctx ends.
+func (m *Memory) Run(ctx context.Context) {
+	ticker := time.NewTicker(m.registry.retryInterval)
+	defer ticker.Stop()
+	for failing := false; ; {
+		err := m.Sync(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			m.Logger.Warn("could not remember targets; retrying", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ticker.C:
+		case <-m.registry.changed:
+			time.Sleep(settleTime)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Vacate notes queues that a teardown handed to unversioned workers. It tries
+// to store them before it returns; if that fails, Run does.
+func (m *Memory) Vacate(ctx context.Context, site Site, queues []incident.Queue) {
+	r := m.registry
+	r.mu.Lock()
+	r.learn(site)
+	for _, q := range queues {
+		r.known[site.Target].vacate(incident.Vacated{Queue: q, Deployment: site.Deployment, Since: time.Now().UTC()})
+	}
+	r.mu.Unlock()
+	if m.mu.TryLock() { // With many teardowns at once, none queues behind the others' writes.
+		defer m.mu.Unlock()
+		if m.sync(ctx) == nil {
+			return
+		}
+	}
+	r.wake()
+}
+
+// Served drops the vacated queues that a scan found to have workers again.
+func (m *Memory) Served(scan incident.Scan) {
+	r := m.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, target := range append([]incident.Target{scan.Target}, scan.Aliases...) {
+		if rec := r.known[target]; rec != nil {
+			rec.Vacated = slices.DeleteFunc(rec.Vacated, func(v incident.Vacated) bool { return slices.Contains(scan.Served, v) })
+		}
+	}
+}
+
+// Sync reads the ledger if that is still to do, and writes what has changed.
+func (m *Memory) Sync(ctx context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sync(ctx)
+}
+
+func (m *Memory) sync(ctx context.Context) error {
+	if m.stored == nil {
+		if err := m.load(ctx); err != nil {
+			return err
+		}
+	}
+	keep, drop := m.age()
+	var errs []error
+	for _, target := range drop {
+		m.Forgotten(ctx, target)
+	}
+	for target, rec := range m.stored {
+		if _, kept := keep[target]; !kept {
+			err := m.table.Delete(ctx, rec.id())
+			if errs = append(errs, err); err == nil {
+				delete(m.stored, target)
+			}
+		}
+	}
+	for target, rec := range keep {
+		if !reflect.DeepEqual(rec, m.stored[target]) && !m.unreadable[rec.id()] {
+			if err := m.table.Put(ctx, rec.id(), rec); err != nil {
+				return err
+			}
+			m.stored[target] = rec
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Memory) load(ctx context.Context) error {
+	records, unreadable, err := m.table.List(ctx)
+	if err != nil {
+		return err
+	}
+	m.Unreadable(ctx, recordKind, unreadable)
+	m.stored, m.unreadable = map[incident.Target]record{}, map[string]bool{}
+	for _, bad := range unreadable {
+		m.unreadable[bad.ID] = true
+	}
+	r := m.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, stored := range records {
+		stored.Routes = slices.DeleteFunc(stored.Routes, func(route Route) bool { return !kube.InScope(r.namespaces, route.Tenant) })
+		if len(stored.Routes) == 0 {
+			continue // It belongs to namespaces that are no longer watched.
+		}
+		m.stored[stored.Target] = stored
+		if r.known[stored.Target] == nil {
+			r.known[stored.Target] = &record{Target: stored.Target, UnusedSince: stored.UnusedSince}
+			r.announce(stored.Target)
+		}
+		r.known[stored.Target].merge(stored)
+	}
+	return nil
+}
+
+// age returns a copy of each record to keep, and the targets that are no longer scanned.
+func (m *Memory) age() (keep map[incident.Target]record, drop []incident.Target) {
+	synced, needed := m.Synced(), map[incident.Target]bool{}
+	for target := range m.stored {
+		needed[target] = m.Needed(target)
+	}
+	r := m.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	live := map[incident.Target][]Route{}
+	for _, site := range r.sites {
+		live[site.Target] = append(live[site.Target], site.Route)
+	}
+	keep = map[incident.Target]record{}
+	for target, rec := range r.known {
+		if !synced || rec.age(time.Now().UTC(), live[target], needed[target]) {
+			keep[target] = rec.clone()
+			continue
+		}
+		delete(r.known, target)
+		if !slices.ContainsFunc(r.configured, func(c configured) bool { return c.target == target }) {
+			drop = append(drop, target)
+		}
+	}
+	return keep, drop
+}

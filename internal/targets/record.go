@@ -1,0 +1,102 @@
+package targets
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+const recordKind = "target"
+
+// These bounds keep a record far below a ConfigMap's 1 MiB. The oldest go first.
+const (
+	maxRoutes  = 100
+	maxRenamed = 1000
+	maxVacated = 1000
+)
+
+// record is a discovered target, as the ledger remembers it.
+type record struct {
+	incident.Target
+	// Routes are those of its TWDs, or of the last ones that it had.
+	Routes []Route `json:"routes"`
+	// Renamed lists the deployments whose names do not start with their TWD's namespace.
+	Renamed []string           `json:"renamed_deployments,omitempty"`
+	Vacated []incident.Vacated `json:"vacated_queues,omitempty"`
+	// UnusedSince is when the target last had a TWD or a stranded run; zero while it has.
+	UnusedSince time.Time `json:"unused_since,omitzero"`
+}
+
+// Validate is called by the ledger.
+func (r *record) Validate() error {
+	if r.Address == "" || r.Namespace == "" {
+		return errors.New("it names no target")
+	}
+	return nil
+}
+
+func (r *record) id() string { return incident.Hash(r.Address, r.Namespace) }
+
+func (r *record) clone() record {
+	c := *r
+	c.Routes, c.Renamed, c.Vacated = slices.Clone(r.Routes), slices.Clone(r.Renamed), slices.Clone(r.Vacated)
+	return c
+}
+
+func (r *record) add(site Site) {
+	r.Routes = appendNew(r.Routes, site.Route, maxRoutes)
+	if !strings.HasPrefix(site.Deployment, site.Tenant+"/") {
+		r.Renamed = appendNew(r.Renamed, site.Deployment, maxRenamed)
+	}
+	r.UnusedSince = time.Time{}
+}
+
+// vacate notes a queue once, under the deployment that left it last.
+func (r *record) vacate(v incident.Vacated) {
+	r.Vacated = slices.DeleteFunc(r.Vacated, func(old incident.Vacated) bool { return old.Queue == v.Queue })
+	r.Vacated = appendNew(r.Vacated, v, maxVacated)
+}
+
+// merge adds what the ledger holds to what this process has seen.
+func (r *record) merge(stored record) {
+	for _, route := range stored.Routes {
+		r.Routes = appendNew(r.Routes, route, maxRoutes)
+	}
+	for _, name := range stored.Renamed {
+		r.Renamed = appendNew(r.Renamed, name, maxRenamed)
+	}
+	own := r.Vacated
+	r.Vacated = slices.Clone(stored.Vacated)
+	for _, v := range own {
+		r.vacate(v)
+	}
+}
+
+// age brings the record up to date, and reports whether to keep it. live holds
+// the routes of the target's TWDs, and needed says that runs are stranded there.
+func (r *record) age(now time.Time, live []Route, needed bool) bool {
+	r.Vacated = slices.DeleteFunc(r.Vacated, func(v incident.Vacated) bool { return now.Sub(v.Since) > Retention })
+	if len(live) > 0 {
+		slices.SortFunc(live, compareRoutes)
+		live = slices.Compact(live)
+		r.Routes = live[:min(len(live), maxRoutes)]
+	}
+	switch {
+	case len(live) > 0 || needed:
+		r.UnusedSince = time.Time{}
+	case r.UnusedSince.IsZero():
+		r.UnusedSince = now
+	}
+	return r.UnusedSince.IsZero() || now.Sub(r.UnusedSince) <= Retention
+}
+
+func appendNew[T comparable](list []T, item T, limit int) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	list = append(list, item)
+	return list[max(0, len(list)-limit):]
+}

@@ -1,0 +1,278 @@
+package targets
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+const (
+	// Retention is how long a target with no TWD, a vacated queue and the
+	// content of a deleted Secret are kept.
+	Retention = 7 * 24 * time.Hour
+
+	// maxSecretAge bounds how stale a Secret is when a call uses it.
+	maxSecretAge = 5 * time.Second
+	// idleIntervals is after how many retry intervals an unused client is closed.
+	idleIntervals = 12
+)
+
+// Hooks are told of changes. They must not block or call the Registry.
+type Hooks struct {
+	// Discovered is told of a target that was not known before.
+	Discovered func(incident.Target)
+	// SecretSpoiled is told the namespace of a Secret that turned malformed.
+	SecretSpoiled func(namespace string)
+}
+
+// Registry holds the targets and their clients. Every replica keeps one, so
+// that a standby has the credentials when it takes over.
+type Registry struct {
+	pool          *temporal.Pool
+	secrets       *secrets
+	configured    []configured
+	namespaces    []string
+	readSecrets   bool
+	retryInterval time.Duration
+	discovered    func(incident.Target)
+
+	mu sync.Mutex
+	// sites holds the site of each TWD, by UID.
+	sites   map[string]Site
+	known   map[incident.Target]*record
+	clients map[Route]*routeClient
+	// changed wakes Remember.
+	changed chan struct{}
+}
+
+// New returns a registry of the configured targets.
+func New(cfg config.Config, cluster kubernetes.Interface, pool *temporal.Pool, hooks Hooks) *Registry {
+	r := &Registry{
+		pool:          pool,
+		secrets:       &secrets{kube: cluster, changed: hooks.SecretSpoiled, cache: map[secretRef]*secret{}},
+		namespaces:    cfg.Kubernetes.Namespaces,
+		readSecrets:   cfg.Kubernetes.ReadSecrets,
+		retryInterval: cfg.Teardown.RetryInterval,
+		discovered:    hooks.Discovered,
+		sites:         map[string]Site{},
+		known:         map[incident.Target]*record{},
+		clients:       map[Route]*routeClient{},
+		changed:       make(chan struct{}, 1),
+	}
+	for _, t := range cfg.Targets {
+		for _, namespace := range t.Namespaces {
+			target, source := incident.Target{Address: t.Address, Namespace: namespace}, fileCredentials(t)
+			r.configured = append(r.configured, configured{
+				target: target, source: source, client: pool.Client(target, source), secured: t.APIKeyFile != "" || t.TLS != nil,
+			})
+		}
+	}
+	return r
+}
+
+// Set says where the TWD with this UID lives now; an unknown route means nowhere.
+func (r *Registry) Set(uid string, site Site) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.sites[uid] == site {
+		return
+	}
+	delete(r.sites, uid)
+	if site.Known() {
+		r.sites[uid] = site
+		r.learn(site)
+	}
+	r.wake()
+}
+
+// Learn makes a site's target known, as for a TWD that is already gone.
+func (r *Registry) Learn(site Site) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.learn(site)
+	r.wake()
+}
+
+func (r *Registry) learn(site Site) {
+	rec := r.known[site.Target]
+	if rec == nil {
+		rec = &record{Target: site.Target}
+		r.known[site.Target] = rec
+		defer r.announce(site.Target)
+	}
+	rec.add(site)
+}
+
+func (r *Registry) announce(target incident.Target) {
+	if r.discovered != nil {
+		r.discovered(target)
+	}
+}
+
+func (r *Registry) wake() {
+	select {
+	case r.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Entry is a target with all that a scan needs.
+type Entry struct {
+	incident.Target
+	// Clients holds one client for each set of credentials, best first.
+	Clients []*temporal.Client
+	// Covers says which deployments to report on; nil means all.
+	Covers  func(deployment string) bool
+	Vacated []incident.Vacated
+}
+
+// List returns every target, the configured ones first.
+func (r *Registry) List() []Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var entries []Entry
+	for _, c := range r.configured {
+		entries = append(entries, Entry{Target: c.target, Clients: []*temporal.Client{c.client}})
+	}
+	byName := func(a, b incident.Target) int { return cmp.Compare(a.String(), b.String()) }
+	for _, target := range slices.SortedFunc(maps.Keys(r.known), byName) {
+		rec := r.known[target]
+		i := slices.IndexFunc(entries, func(e Entry) bool { return e.Target == target })
+		if i < 0 {
+			i, entries = len(entries), append(entries, Entry{Target: target, Covers: r.covers(rec)})
+		}
+		entries[i].Vacated = slices.Clone(rec.Vacated)
+		entries[i].Clients = r.appendClients(entries[i].Clients, rec.Routes)
+	}
+	return entries
+}
+
+// Reader returns a client that can read the target, whoever's credentials it has.
+func (r *Registry) Reader(ctx context.Context, target incident.Target) (*temporal.Client, error) {
+	entries := r.List()
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Target == target })
+	if i < 0 || len(entries[i].Clients) == 0 {
+		return nil, errors.New("the target is not known")
+	}
+	clients := entries[i].Clients
+	for _, c := range clients[:len(clients)-1] {
+		// Describing any name shows whether the credentials work.
+		if _, err := c.DescribeDeployment(ctx, temporal.Identity); !temporal.IsUnusable(err) {
+			return c, nil
+		}
+	}
+	return clients[len(clients)-1], nil
+}
+
+// appendClients adds a client for each route that could differ in its rights.
+func (r *Registry) appendClients(clients []*temporal.Client, routes []Route) []*temporal.Client {
+	anonymous := len(clients) > 0
+	for _, route := range routes {
+		if route.secret().name == "" {
+			if anonymous {
+				continue
+			}
+			anonymous = true
+		}
+		if c := r.client(route); !slices.Contains(clients, c) {
+			clients = append(clients, c)
+		}
+	}
+	return clients
+}
+
+func (r *Registry) covers(rec *record) func(string) bool {
+	if len(r.namespaces) == 0 {
+		return nil
+	}
+	renamed := slices.Clone(rec.Renamed)
+	return func(deployment string) bool {
+		tenant, _, found := strings.Cut(deployment, "/")
+		return (found && kube.InScope(r.namespaces, tenant)) || slices.Contains(renamed, deployment)
+	}
+}
+
+// Run keeps Secrets fresh and closes idle clients until ctx ends, then closes
+// all clients. After each round it tells expiries when each target's first
+// client certificate expires.
+func (r *Registry) Run(ctx context.Context, expiries func(map[incident.Target]time.Time)) {
+	defer r.Close()
+	ticker := time.NewTicker(r.retryInterval)
+	defer ticker.Stop()
+	for {
+		expiries(r.refresh(ctx))
+		r.secrets.expire(time.Now().Add(-Retention))
+		r.closeClients(time.Now().Add(-idleIntervals * r.retryInterval))
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *Registry) refreshInterval() time.Duration { return 3 * r.retryInterval }
+
+func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
+	r.mu.Lock()
+	routes := map[Route]bool{}
+	for _, site := range r.sites {
+		if r.needsSecret(site) {
+			routes[site.Route] = true
+		}
+	}
+	r.mu.Unlock()
+
+	expiries := map[incident.Target]time.Time{}
+	note := func(target incident.Target, creds temporal.Credentials, err error) {
+		if at := creds.Expiry(); err == nil && !at.IsZero() && (expiries[target].IsZero() || at.Before(expiries[target])) {
+			expiries[target] = at
+		}
+	}
+	for route := range routes {
+		creds, err := r.routeCredentials(ctx, route, r.refreshInterval())
+		note(route.Target, creds, err)
+	}
+	for _, c := range r.configured {
+		creds, err := c.source(ctx)
+		note(c.target, creds, err)
+	}
+	return expiries
+}
+
+// closeClients closes the clients last used before the given time, except those that scans use.
+func (r *Registry) closeClients(before time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for route, c := range r.clients {
+		if rec := r.known[route.Target]; c.used.Before(before) && (rec == nil || !slices.Contains(rec.Routes, route)) {
+			c.Close()
+			delete(r.clients, route)
+		}
+	}
+}
+
+// Close closes every client.
+func (r *Registry) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.clients {
+		c.Close()
+	}
+	clear(r.clients)
+	for _, c := range r.configured {
+		c.client.Close()
+	}
+}

@@ -1,0 +1,91 @@
+// Package targets knows every Temporal namespace that pinwatch answers for,
+// configured, discovered or remembered, and with which credentials to call it.
+package targets
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+)
+
+// Route is how one Kubernetes namespace reaches a target. It names Secrets but
+// holds none, and is stored in the ledger. The zero Route is an unknown one.
+type Route struct {
+	incident.Target
+	// Tenant is the Kubernetes namespace of the TWD, its Connection and the Secret.
+	Tenant       string `json:"k8s_namespace"`
+	ServerName   string `json:"server_name,omitempty"`
+	TLSSecret    string `json:"tls_secret,omitempty"`
+	APIKeySecret string `json:"api_key_secret,omitempty"`
+	APIKeyKey    string `json:"api_key_key,omitempty"`
+}
+
+// Site is one deployment on one target.
+type Site struct {
+	Route
+	Deployment string `json:"deployment"`
+}
+
+// Known reports whether the route leads anywhere.
+func (r Route) Known() bool { return r.Address != "" }
+
+// Address returns the address that a Connection names, or what is wrong with the Connection.
+func Address(c *kube.Connection) (string, error) {
+	if c.Malformed != "" {
+		return "", errors.New(c.Malformed)
+	}
+	address, err := config.NormalizeAddress(c.HostPort)
+	if err != nil {
+		return "", fmt.Errorf("spec.hostPort: %w", err)
+	}
+	return address, nil
+}
+
+// RouteOf returns the route of a TWD through its Connection. It is unknown if
+// the Connection is nil, or either of them is malformed.
+func RouteOf(t *kube.TWD, c *kube.Connection) Route {
+	if c == nil || t.Malformed != "" {
+		return Route{}
+	}
+	address, err := Address(c)
+	if err != nil {
+		return Route{}
+	}
+	return Route{
+		Target: incident.Target{Address: address, Namespace: t.TemporalNamespace},
+		Tenant: t.Namespace, ServerName: c.ServerName,
+		TLSSecret: c.TLSSecret, APIKeySecret: c.APIKeySecret, APIKeyKey: c.APIKeyKey,
+	}
+}
+
+// SitesOf returns the site of each TWD, in order.
+func SitesOf(twds []*kube.TWD, connections []*kube.Connection) []Site {
+	type key struct {
+		kind            kube.Kind
+		namespace, name string
+	}
+	byName := map[key]*kube.Connection{}
+	for _, c := range connections {
+		byName[key{c.Kind, c.Namespace, c.Name}] = c
+	}
+	sites := make([]Site, len(twds))
+	for i, t := range twds {
+		sites[i] = Site{Route: RouteOf(t, byName[key{t.Kind.Partner(), t.Namespace, t.ConnectionName}]), Deployment: t.Deployment()}
+	}
+	return sites
+}
+
+func (r Route) secret() secretRef {
+	return secretRef{namespace: r.Tenant, name: cmp.Or(r.TLSSecret, r.APIKeySecret), apiKeyKey: r.APIKeyKey}
+}
+
+func compareRoutes(a, b Route) int {
+	return cmp.Or(
+		cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.secret().name, b.secret().name),
+		cmp.Compare(a.APIKeyKey, b.APIKeyKey), cmp.Compare(a.ServerName, b.ServerName),
+	)
+}

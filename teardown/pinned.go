@@ -1,0 +1,228 @@
+package teardown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// sampleSize is how many runs an audit record names. The rest are found by its
+// query, and logged in batches once they are stranded.
+const sampleSize = 100
+
+var (
+	// errUnwritten says that evidence did not reach stdout, so nothing may be deleted.
+	errUnwritten = errors.New("could not write the audit record")
+	errNoRoute   = errors.New("the TWD's Temporal server is unknown: its Connection is missing, or one of them is malformed")
+)
+
+// checkPinned reports the pinned runs of a deployment that pinwatch is not
+// deleting now, including those of versions that someone else already has.
+func (j *job) checkPinned(ctx context.Context) error {
+	if !j.rec.Known() {
+		j.rec.Checked = true // Waiting cannot help.
+		return j.reportFailure(ctx, j.rec.Site, "", "", errNoRoute)
+	}
+	event := incident.EventAtRisk
+	if j.rec.Skip == deletion.Controller {
+		event = incident.EventStranded
+	}
+	_, err := j.checkSite(ctx, j.rec.Site, event)
+	j.rec.Checked = err == nil
+	return err
+}
+
+// checkFormer reports what the TWD left behind when it was edited. Nothing is
+// changed there, and a target that is no longer reachable is tried only once.
+func (j *job) checkFormer(ctx context.Context) {
+	for _, site := range j.rec.Former {
+		if !temporal.SafeName(site.Deployment) || j.isAlias(ctx, site) {
+			continue
+		}
+		j.e.o.Registry.Learn(site)
+		_, _ = j.checkSite(ctx, site, incident.EventAtRisk) // A failure is reported as an audit record.
+	}
+	j.rec.FormerChecked = ctx.Err() == nil
+}
+
+// isAlias reports whether a site is the TWD's own under another address.
+func (j *job) isAlias(ctx context.Context, site targets.Site) bool {
+	if site.Deployment != j.deployment || !j.rec.Known() {
+		return false
+	}
+	ctx, cancel := j.bounded(ctx)
+	defer cancel()
+	return j.namespaceID(ctx, site) == j.namespaceID(ctx, j.rec.Site)
+}
+
+// checkSite checks every version of a deployment, and returns their total.
+func (j *job) checkSite(ctx context.Context, site targets.Site, event incident.Event) (int64, error) {
+	callCtx, cancel := j.bounded(ctx)
+	defer cancel()
+	client := j.reader(site)
+	var total int64
+	var errs []error
+	check := func(builds []string) {
+		for _, build := range builds {
+			count, err := j.checkVersion(ctx, callCtx, site, build, event)
+			total, errs = total+count, append(errs, err)
+		}
+	}
+	var builds []string
+	d, err := client.DescribeDeployment(callCtx, site.Deployment)
+	if d != nil {
+		builds = d.BuildIDs
+	}
+	if err == nil {
+		check(builds)
+		builds, err = client.OtherPinnedBuilds(callCtx, site.Deployment, builds)
+		check(builds)
+	}
+	if err != nil && errors.Join(errs...) == nil {
+		errs = append(errs, err, j.reportFailure(ctx, site, "", "", err))
+	}
+	return total, errors.Join(errs...)
+}
+
+// checkVersion counts a version's open pinned runs and reports them, unless the
+// same was reported before. callCtx bounds the calls to Temporal alone.
+func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, build string, event incident.Event) (int64, error) {
+	client, version := j.reader(site), incident.Version{Deployment: site.Deployment, BuildID: build}
+	pinned, err := client.CountPinned(callCtx, version)
+	if err != nil {
+		return 0, errors.Join(err, j.reportFailure(ctx, site, build, pinned.Query, err))
+	}
+	if pinned.Count == 0 || j.alreadyTold(site.Target, version, event, pinned.Count) {
+		return pinned.Count, nil
+	}
+	audit := j.audit(event, site, build, strconv.FormatInt(pinned.Count, 10))
+	audit.Count, audit.UpperBound, audit.Query = pinned.Count, pinned.UpperBound, pinned.Query
+	err = client.ListPinned(callCtx, version, sampleSize, func(run incident.Run) error {
+		audit.Runs = append(audit.Runs, run)
+		return nil
+	})
+	if err != nil {
+		audit.Error = "could not list the runs: " + err.Error()
+	}
+	audit.IncidentID = incident.ID(incident.AtRisk, j.namespaceID(callCtx, site), version)
+	audit.Detail = j.riskOf(event, site)
+	if err := j.tell(ctx, audit); err != nil {
+		return pinned.Count, err
+	}
+	j.e.o.Reporter.Raise(ctx, incident.Finding{
+		ID: audit.IncidentID, Kind: incident.AtRisk, Target: site.Target, Version: version,
+		Count: audit.Count, UpperBound: audit.UpperBound, Query: audit.Query, Runs: audit.Runs,
+		ForceDelete: event == incident.EventStranded, Owner: audit.Owner, Object: audit.Object, Cause: audit.Detail,
+	})
+	j.fail(j.save(ctx))
+	return pinned.Count, nil
+}
+
+// alreadyTold reports whether an audit record would repeat the last one. Runs
+// that finish during a drain are the hoped-for end, and no news.
+func (j *job) alreadyTold(target incident.Target, version incident.Version, event incident.Event, count int64) bool {
+	return slices.ContainsFunc(j.rec.Reports, func(r deletion.Report) bool {
+		if r.Target != target || r.Version != version {
+			return false
+		}
+		if event == incident.EventAtRisk {
+			return r.Event != incident.EventCheckFailed && count <= r.Count
+		}
+		return r.Event == event && count == r.Count
+	})
+}
+
+func (j *job) riskOf(event incident.Event, site targets.Site) string {
+	switch {
+	case site != j.rec.Site:
+		return "The TWD pointed here before it was edited, and is now being deleted."
+	case event == incident.EventStranded && j.acting():
+		return "The TWD was deleted, and pinwatch is force-deleting the version."
+	case event == incident.EventStranded:
+		return "The TWD was deleted, and the worker controller force-deletes its versions."
+	case j.acting() && j.v.now.Before(j.rec.DrainUntil):
+		return fmt.Sprintf("The TWD was deleted. Its workers stay up until these runs finish, or until %s.", j.rec.DrainUntil.Format(time.RFC3339))
+	case j.acting():
+		return "The TWD was deleted and its workers are stopping, but pinwatch cannot tear it down yet."
+	default:
+		return "The TWD was deleted, and the version is left as it is: " + skipDetails[j.rec.Skip] + "."
+	}
+}
+
+// reportFailure reports, once, that a version or a whole deployment could not be checked.
+func (j *job) reportFailure(ctx context.Context, site targets.Site, build, query string, cause error) error {
+	version := incident.Version{Deployment: site.Deployment, BuildID: build}
+	if ctx.Err() != nil {
+		return errors.Join(errUnwritten, ctx.Err()) // A shutdown is no failed check.
+	}
+	if j.alreadyTold(site.Target, version, incident.EventCheckFailed, 0) {
+		return nil
+	}
+	audit := j.audit(incident.EventCheckFailed, site, build)
+	audit.Query, audit.Error = query, cause.Error()
+	return j.tell(ctx, audit)
+}
+
+// tell writes an audit record about a version, and notes it in the teardown's record.
+func (j *job) tell(ctx context.Context, audit incident.Audit) error {
+	if err := j.e.o.Reporter.Record(ctx, audit); err != nil {
+		return fmt.Errorf("%w: %w", errUnwritten, err)
+	}
+	j.rec.Reports = append(slices.DeleteFunc(j.rec.Reports, func(r deletion.Report) bool {
+		sameSort := (r.Event == incident.EventCheckFailed) == (audit.Event == incident.EventCheckFailed)
+		return r.Target == audit.Target && r.Version == audit.Version && sameSort
+	}), deletion.Report{Target: audit.Target, Version: audit.Version, Event: audit.Event, Count: audit.Count, IncidentID: audit.IncidentID})
+	if !j.rec.Announced {
+		j.e.setIncidents(j, incidentIDs(j.rec.Reports))
+	}
+	return nil
+}
+
+// audit starts a record whose ID is the same each time that the same fact is told.
+func (j *job) audit(event incident.Event, site targets.Site, build string, fact ...string) incident.Audit {
+	object := j.rec.Object
+	audit := incident.Audit{
+		ID:   incident.Hash(append([]string{j.uid, string(event), site.Target.String(), site.Deployment, build}, fact...)...),
+		Time: time.Now().UTC(), Event: event, Object: &object,
+		Target: site.Target, Version: incident.Version{Deployment: site.Deployment, BuildID: build},
+	}
+	if site == j.rec.Site {
+		audit.Owner = j.owner()
+	}
+	return audit
+}
+
+func (j *job) owner() incident.Owner {
+	switch {
+	case j.rec.Skip == deletion.Controller:
+		return incident.OwnerController
+	case j.rec.Skip == "" || j.rec.Begun:
+		return incident.OwnerPinwatch
+	default:
+		return ""
+	}
+}
+
+func (j *job) reader(site targets.Site) *temporal.Client {
+	if site == j.rec.Site {
+		return j.client()
+	}
+	return j.e.o.Registry.Client(site.Route)
+}
+
+// namespaceID falls back on the address, since evidence matters more than its ID.
+func (j *job) namespaceID(ctx context.Context, site targets.Site) string {
+	id, err := j.reader(site).NamespaceID(ctx)
+	if err != nil {
+		return site.Target.String()
+	}
+	return id
+}

@@ -1,0 +1,122 @@
+package teardown
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+// watchStuck reports a teardown that is still open long after its drain.
+func (j *job) watchStuck(ctx context.Context) {
+	cfg := j.e.o.Config.Teardown
+	if j.v.now.Before(j.rec.DrainUntil.Add(cfg.StuckAfter)) || time.Since(j.stuckCheck) < maxSpacing*cfg.RetryInterval {
+		return
+	}
+	j.stuckCheck = time.Now()
+	if j.stored != "" && j.presence == gone {
+		if _, err := j.e.records.Get(ctx, j.uid); errors.Is(err, ledger.ErrNotFound) && j.rec.Skip != deletion.Released {
+			j.giveUp(deletion.AbandonedByPerson)
+			return
+		}
+	}
+	object := j.rec.Object
+	finding := incident.Finding{
+		ID: j.stuckID(), Kind: incident.TeardownStuck, Target: j.rec.Target, Version: j.version(""),
+		Owner: j.owner(), Object: &object,
+	}
+	finding.Cause, finding.Remedy = j.diagnose(ctx)
+	for _, r := range j.rec.Reports {
+		finding.Count += r.Count
+	}
+	j.stuck = true
+	j.e.o.Reporter.Raise(ctx, finding)
+}
+
+func (j *job) unstick(ctx context.Context) {
+	if j.stuck {
+		j.e.o.Reporter.Resolve(ctx, j.stuckID())
+	}
+}
+
+func (j *job) stuckID() string {
+	return incident.ID(incident.TeardownStuck, j.rec.Target.String(), j.version(""))
+}
+
+// diagnose says why the teardown is still open, and what a person can do.
+func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Command) {
+	object := j.rec.Object
+	resource := kube.Kind(object.Kind).Resource().GroupResource().String()
+	kubectl := func(purpose, namespace string, words ...string) incident.Command {
+		return incident.Command{Purpose: purpose, Line: text.Shell(append([]string{"kubectl", "--namespace", namespace}, words...)...)}
+	}
+	stopWorkers := kubectl("Stop the TWD's workers (this strands any pinned runs that they still serve)",
+		object.Namespace, "delete", "deployments", "--selector", kube.ChildSelector(object.Name))
+	inspect := kubectl("See the TWD's finalizers and Events", object.Namespace, "describe", resource, object.Name)
+
+	switch {
+	case j.readOnly() && (j.presence == held || j.rec.MayManage):
+		return "pinwatch is in observe mode, but still has a finalizer or the manager identity from enforce mode.",
+			[]incident.Command{{Purpose: "Remove them", Line: text.Shell("pinwatch", "release", "--state-namespace", j.e.o.StateNamespace)}}
+	case j.v.awaitsPromotion() && j.v.temporalKnown && !j.rec.MayManage:
+		return "The TWD is back, but no version was made current again, so new work goes to unversioned workers.",
+			[]incident.Command{{Purpose: "Make the returned version current (check the build ID first)", Line: j.promoteCommand()}}
+	case j.problem != nil && j.presence == held:
+		return "pinwatch cannot release the TWD: " + j.problem.Error(), []incident.Command{
+			{Purpose: "Remove pinwatch's finalizers, with rights of your own", Line: text.Shell(
+				"pinwatch", "release", "--state-namespace", j.e.o.StateNamespace, "--k8s-namespace", object.Namespace)},
+		}
+	case j.problem != nil:
+		return "A step keeps failing: " + j.problem.Error(), []incident.Command{
+			{Purpose: "Fix the cause; pinwatch keeps trying, and then finishes by itself"},
+			kubectl("Or give the teardown up, leaving Temporal as it is", j.e.o.StateNamespace,
+				"delete", "configmap", "pinwatch-"+deletion.Kind+"-"+j.uid),
+		}
+	case j.acting():
+		return "Temporal refuses to delete a version because workers still poll for it.", []incident.Command{inspect, stopWorkers}
+	case j.rec.Skip == deletion.Controller && j.controllerIsPolled(ctx):
+		return "The worker controller waits for the TWD's workers to stop polling, and they run until the TWD is gone.",
+			[]incident.Command{inspect, stopWorkers}
+	case j.twd != nil:
+		return fmt.Sprintf("The TWD is still held by %s.", strings.Join(j.twd.Finalizers, ", ")),
+			[]incident.Command{inspect, {Purpose: "Check that the controller behind each finalizer is running, and read its log"}}
+	default:
+		return "The teardown has not ended.", []incident.Command{{Purpose: "Read pinwatch's log for this deployment"}}
+	}
+}
+
+// controllerIsPolled counts the pinned runs again, and reports whether pollers
+// are what the controller is waiting for.
+func (j *job) controllerIsPolled(ctx context.Context) bool {
+	if !j.rec.Known() {
+		return false
+	}
+	_, err := j.checkSite(ctx, j.rec.Site, incident.EventStranded)
+	var d *temporal.Deployment
+	if err == nil {
+		d, err = j.client().DescribeDeployment(ctx, j.deployment)
+	}
+	polled := false
+	if d != nil {
+		polled, err = j.anyPollers(ctx, d)
+	}
+	j.fail(err)
+	return polled
+}
+
+func (j *job) promoteCommand() string {
+	build := j.rec.FormerCurrent
+	if builds := j.v.deployment.BuildIDs; len(builds) == 1 {
+		build = builds[0]
+	}
+	return text.Shell("temporal", "worker", "deployment", "set-current-version", "--address", j.rec.Address,
+		"--namespace", j.rec.Namespace, "--deployment-name", j.deployment, "--build-id", build)
+}

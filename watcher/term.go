@@ -1,0 +1,194 @@
+package watcher
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+
+	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/targets"
+)
+
+type teardown interface {
+	// Begin and Wake do not block.
+	Begin(subject deletion.Subject, last *kube.TWD)
+	Wake(deployment string)
+}
+
+type reporter interface {
+	Record(context.Context, incident.Audit) error
+	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)
+}
+
+// term is the watcher's state as the leader.
+type term struct {
+	ctx      context.Context
+	teardown teardown
+	reporter reporter
+	notices  *utilcache.Expiring
+	subjects *ledger.Table[deletion.Subject]
+	// unmatched holds, by UID, the ledger's TWDs that have not been found in the
+	// cluster. It is nil until the ledger is read, and guarded by Watcher.mu.
+	unmatched map[string]deletion.Subject
+}
+
+// bind returns a context that also ends with the term.
+func (t *term) bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(t.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// recall adds what the ledger knows of a TWD to its entry.
+func (t *term) recall(e *tracked) {
+	uid := e.subject.Object.UID
+	stored, found := t.unmatched[uid]
+	if !found {
+		return
+	}
+	delete(t.unmatched, uid)
+	s := &e.subject
+	if !s.Known() && s.Deployment == stored.Deployment {
+		s.Route = stored.Route // The Connection went while nobody watched.
+	}
+	s.Former = withFormer(stored.Former, s.Site, append([]targets.Site{stored.Site}, s.Former...)...)
+	s.Controllers = s.Controllers || (stored.Controllers && !s.Object.DeletedAt.IsZero())
+	e.stored = reflect.DeepEqual(*s, stored)
+}
+
+// Lead makes the watcher write, and hand deletions to the teardown, until ctx ends.
+func (w *Watcher) Lead(ctx context.Context, teardown teardown, reporter reporter) {
+	t := &term{ctx: ctx, teardown: teardown, reporter: reporter, notices: utilcache.NewExpiring(), subjects: w.subjects()}
+	err := w.loadSubjects(ctx, t)
+	if err != nil && ctx.Err() == nil {
+		w.o.Logger.Warn("could not read the remembered TWDs; retrying", "error", err)
+	}
+	w.setTerm(t)
+	defer w.setTerm(nil)
+	w.recheckAll()
+
+	ticker := time.NewTicker(min(time.Second, w.o.Config.Teardown.RetryInterval))
+	defer ticker.Stop()
+	for done := false; !done; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		if err != nil {
+			if err = w.loadSubjects(ctx, t); err == nil {
+				w.recheckAll()
+			}
+			continue
+		}
+		done = w.beginUnwatched(t)
+	}
+	<-ctx.Done()
+}
+
+func (w *Watcher) subjects() *ledger.Table[deletion.Subject] {
+	return deletion.Subjects(w.o.Cluster.Typed.CoreV1().ConfigMaps(w.o.StateNamespace))
+}
+
+func (w *Watcher) setTerm(t *term) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.term = t
+	for uid, e := range w.tracked {
+		if e.stored, e.begun = false, false; e.gone {
+			delete(w.tracked, uid)
+		}
+	}
+}
+
+func (w *Watcher) recheckAll() {
+	w.Recheck("")
+	for _, k := range w.cache.connections() {
+		w.routine.Add(k)
+	}
+}
+
+func (w *Watcher) loadSubjects(ctx context.Context, t *term) error {
+	subjects, unreadable, err := t.subjects.List(ctx)
+	if err != nil {
+		return err
+	}
+	t.reporter.SetUnreadable(ctx, deletion.SubjectKind, unreadable)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t.unmatched = subjects
+	return nil
+}
+
+// beginUnwatched hands over the TWDs that were deleted while nobody watched,
+// and reports whether every remembered TWD is accounted for.
+func (w *Watcher) beginUnwatched(t *term) (done bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for uid, subject := range t.unmatched {
+		o := subject.Object
+		now, synced := cached[kube.TWD](&w.cache, key{kind: kube.Kind(o.Kind), namespace: o.Namespace, name: o.Name})
+		entry := w.tracked[uid]
+		switch {
+		case !kube.InScope(w.o.Config.Kubernetes.Namespaces, o.Namespace), entry != nil && (entry.begun || entry.closed):
+			delete(t.unmatched, uid)
+		case !synced, entry != nil, now != nil && string(now.UID) == uid:
+			// Its own sync will recall it.
+		default:
+			delete(t.unmatched, uid)
+			w.tracked[uid] = &tracked{subject: subject, begun: true, gone: true}
+			if subject.Known() {
+				w.o.Registry.Learn(subject.Site)
+			}
+			t.teardown.Begin(subject, nil)
+		}
+	}
+	return len(t.unmatched) == 0
+}
+
+// remember stores a live TWD, so that its deletion is noticed even if nobody is watching then.
+func (w *Watcher) remember(ctx context.Context, t *term, subject deletion.Subject) error {
+	uid := subject.Object.UID
+	w.mu.Lock()
+	entry := w.tracked[uid]
+	skip := entry == nil || entry.stored || entry.begun || t.unmatched == nil
+	w.mu.Unlock()
+	if skip {
+		return nil
+	}
+	err := t.subjects.Create(ctx, uid, subject)
+	if ledger.IsUnreadable(err) {
+		return nil // Reported when the term began.
+	}
+	w.mu.Lock()
+	entry.stored = err == nil && reflect.DeepEqual(subject, entry.subject)
+	closed := entry.closed
+	w.mu.Unlock()
+	if closed { // The TWD came and went during the write.
+		return t.subjects.Delete(ctx, uid)
+	}
+	return err
+}
+
+// Forget is told that a TWD's deletion is dealt with.
+func (w *Watcher) Forget(ctx context.Context, uid string) error {
+	w.mu.Lock()
+	if entry := w.tracked[uid]; entry != nil {
+		if entry.closed = true; entry.gone {
+			delete(w.tracked, uid)
+		}
+	}
+	if w.term != nil {
+		delete(w.term.unmatched, uid)
+	}
+	w.mu.Unlock()
+	if err := w.subjects().Delete(ctx, uid); !ledger.IsUnreadable(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+)
+
+// maxFormer bounds the earlier targets kept for one TWD. The oldest go first.
+const maxFormer = 10
+
+// tracked is what the watcher knows of one TWD. It is guarded by Watcher.mu.
+type tracked struct {
+	subject deletion.Subject
+	// connection is the name of the Connection that the subject's route came from.
+	connection string
+	// stored says that the ledger holds the subject as it is.
+	stored bool
+	// begun says that this term's teardown has the deletion, and closed that it is done with it.
+	begun, closed bool
+	gone          bool
+}
+
+// update takes in the TWD as it is now. Its Connection may be nil: the route
+// then stays, since Helm deletes the two together.
+func (e *tracked) update(t *kube.TWD, c *kube.Connection) {
+	s := e.subject
+	site := targets.Site{Route: targets.RouteOf(t, c), Deployment: t.Deployment()}
+	if c == nil && t.Malformed == "" && s.Known() && e.connection == t.ConnectionName {
+		site.Route = s.Route
+		site.Namespace = t.TemporalNamespace
+	}
+	s.Former = withFormer(s.Former, site, s.Site)
+	s.Object, s.Site, s.Migrating = t.Object(), site, t.Migrating()
+	// The controller removes its finalizer as its last act.
+	s.Controllers = t.Controllers() || (s.Controllers && t.Terminating())
+	e.stored = e.stored && reflect.DeepEqual(s, e.subject)
+	e.subject, e.connection = s, t.ConnectionName
+}
+
+// withFormer returns the places, other than the current one, among former and more.
+func withFormer(former []targets.Site, current targets.Site, more ...targets.Site) []targets.Site {
+	same := func(a, b targets.Site) bool { return a.Target == b.Target && a.Deployment == b.Deployment }
+	var kept []targets.Site
+	for _, site := range slices.Concat(former, more) {
+		if site.Known() && !same(site, current) {
+			kept = append(slices.DeleteFunc(kept, func(old targets.Site) bool { return same(old, site) }), site)
+		}
+	}
+	return kept[max(0, len(kept)-maxFormer):]
+}
+
+func (w *Watcher) syncTWD(ctx context.Context, k key) error {
+	t, subject, term, err := w.track(k)
+	if t == nil {
+		return err
+	}
+	deleted := k.departed != nil || t.Terminating()
+	if deleted && term != nil {
+		term.teardown.Wake(subject.Deployment)
+		return w.checkTWD(ctx, term, t, nil)
+	}
+	if k.departed != nil {
+		return nil
+	}
+	// The Secret is read before the finalizer is added: once a deletion can be
+	// held, its credentials are in memory.
+	secretErr := w.o.Registry.LoadSecret(ctx, subject.Site)
+	if term == nil {
+		return nil
+	}
+	term.teardown.Wake(subject.Deployment)
+	ctx, cancel := term.bind(ctx)
+	defer cancel()
+	return errors.Join(
+		w.setFinalizer(ctx, term, &t.Meta, kube.TWDFinalizer, !t.Controllers()),
+		w.checkTWD(ctx, term, t, secretErr),
+		w.remember(ctx, term, subject),
+	)
+}
+
+// track brings the entry of a key's TWD up to date, and begins the teardown of a
+// deleted one. The cache is read under the lock, so that of two workers with one
+// TWD the later never writes the older state.
+func (w *Watcher) track(k key) (t *kube.TWD, subject deletion.Subject, term *term, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	synced := true
+	if t = k.departed; t == nil {
+		t, synced = cached[kube.TWD](&w.cache, k)
+	}
+	var connection *kube.Connection
+	if t != nil {
+		connection, synced = cached[kube.Connection](&w.cache, connectionKey(t))
+	}
+	if !synced {
+		return nil, subject, nil, errUnsynced
+	} else if t == nil {
+		return nil, subject, nil, nil
+	}
+	uid, term := string(t.UID), w.term
+	entry := w.tracked[uid]
+	if entry == nil {
+		entry = &tracked{}
+		w.tracked[uid] = entry
+	}
+	if !entry.begun {
+		entry.update(t, connection)
+		if term != nil {
+			term.recall(entry)
+		}
+	}
+	if entry.gone = k.departed != nil; entry.gone {
+		if entry.subject.Known() && !entry.begun {
+			w.o.Registry.Learn(entry.subject.Site)
+		}
+		w.o.Registry.Set(uid, targets.Site{})
+	} else {
+		w.o.Registry.Set(uid, entry.subject.Site)
+	}
+	if term != nil && (entry.gone || t.Terminating()) && !entry.begun && !entry.closed {
+		entry.begun = true
+		term.teardown.Begin(entry.subject, t)
+	}
+	if entry.gone && (term == nil || entry.closed) {
+		delete(w.tracked, uid)
+	}
+	return t, entry.subject, term, nil
+}
+
+// setFinalizer makes a live object have one of pinwatch's finalizers or not. It
+// can be removed from a Terminating one, but no longer added.
+func (w *Watcher) setFinalizer(ctx context.Context, term *term, m *kube.Meta, finalizer string, wanted bool) error {
+	has := m.Has(finalizer)
+	if w.o.Config.Teardown.Mode == config.Observe {
+		if has {
+			return term.finalizerLeft(ctx, m, finalizer)
+		}
+		return nil
+	}
+	if has == wanted || (wanted && (m.Terminating() || w.o.Released(ctx, m.Namespace))) {
+		return nil
+	}
+	return w.o.Cluster.SetFinalizer(ctx, m, finalizer, wanted)
+}

@@ -1,0 +1,207 @@
+// Package watcher follows TWDs and Connections. It discovers targets, keeps
+// pinwatch's finalizers, and hands each deletion to the teardown.
+//
+// Every replica watches, so that a standby holds the credentials; only the
+// leader writes.
+package watcher
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+)
+
+const (
+	workersPerQueue = 4
+	firstRetry      = 50 * time.Millisecond
+)
+
+// errUnsynced postpones a key until the caches that it needs are filled.
+var errUnsynced = errors.New("the cache is not filled yet")
+
+// Options connect a Watcher to the rest of the daemon.
+type Options struct {
+	Config         config.Config
+	StateNamespace string
+	Cluster        *kube.Cluster
+	Registry       *targets.Registry
+	Logger         *slog.Logger
+	// Released reports whether `pinwatch release` was run for a namespace.
+	Released func(ctx context.Context, namespace string) bool
+}
+
+// key is an item of work.
+type key struct {
+	kind            kube.Kind
+	namespace, name string
+	// departed is the last state of a TWD that is gone.
+	departed *kube.TWD
+}
+
+func keyOf(m *kube.Meta) key { return key{kind: m.Kind, namespace: m.Namespace, name: m.Name} }
+
+type queue = workqueue.TypedRateLimitingInterface[key]
+
+// Watcher follows the cluster for the life of the process.
+type Watcher struct {
+	o     Options
+	cache informers
+	// Deletions have a queue of their own, so that none waits behind the
+	// thousands of finalizers of a first start.
+	routine, deletions queue
+
+	mu sync.Mutex
+	// tracked holds each TWD by UID, until it is gone and its deletion is dealt with.
+	tracked map[string]*tracked
+	// term is nil on a standby.
+	term *term
+}
+
+// New returns a watcher that does nothing until it is run.
+func New(options Options) *Watcher {
+	newQueue := func() queue {
+		return workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[key](firstRetry, max(firstRetry, options.Config.Teardown.RetryInterval)))
+	}
+	return &Watcher{
+		o: options, routine: newQueue(), deletions: newQueue(), tracked: map[string]*tracked{},
+		cache: informers{running: map[source]informer{}, all: len(options.Config.Kubernetes.Namespaces) == 0},
+	}
+}
+
+// Run watches until ctx ends.
+func (w *Watcher) Run(ctx context.Context) {
+	var workers sync.WaitGroup
+	for range workersPerQueue {
+		workers.Go(func() { w.work(ctx, w.routine) })
+		workers.Go(func() { w.work(ctx, w.deletions) })
+	}
+	w.discover(ctx)
+	w.routine.ShutDown()
+	w.deletions.ShutDown()
+	workers.Wait()
+}
+
+// Synced reports whether every installed kind has been listed.
+func (w *Watcher) Synced() bool { return w.cache.synced() }
+
+// Named returns the cached TWDs that have a deployment name.
+func (w *Watcher) Named(deployment string) []*kube.TWD { return w.cache.twds(byDeployment, deployment) }
+
+// Sites returns each cached TWD that has a known target, with its site.
+func (w *Watcher) Sites() map[*kube.TWD]targets.Site {
+	twds := w.cache.twds("", "")
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	sites := make(map[*kube.TWD]targets.Site, len(twds))
+	for _, t := range twds {
+		if entry := w.tracked[string(t.UID)]; entry != nil && entry.subject.Known() {
+			sites[t] = entry.subject.Site
+		}
+	}
+	return sites
+}
+
+// Recheck looks again at the TWDs of a namespace, or of all if it is empty.
+func (w *Watcher) Recheck(namespace string) {
+	for _, t := range w.cache.twds("", "") {
+		if namespace == "" || t.Namespace == namespace {
+			w.onChange(t)
+		}
+	}
+}
+
+func (w *Watcher) onChange(object any) {
+	switch o := object.(type) {
+	case *kube.TWD:
+		if o.Terminating() {
+			w.deletions.Add(keyOf(&o.Meta))
+		} else {
+			w.routine.Add(keyOf(&o.Meta))
+		}
+		w.routine.Add(connectionKey(o))
+	case *kube.Connection:
+		w.routine.Add(keyOf(&o.Meta))
+		if store, _ := w.cache.store(o.Kind.Partner(), o.Namespace); store != nil {
+			users, _ := store.ByIndex(byConnection, o.Namespace+"/"+o.Name) // Fails only for an unknown index.
+			for _, user := range users {
+				w.onChange(user)
+			}
+		}
+	}
+}
+
+func (w *Watcher) onUpdate(before, after any) {
+	if old, ok := before.(*kube.TWD); ok {
+		now, unversioned := after.(*kube.TWD), *old
+		unversioned.ResourceVersion = now.ResourceVersion
+		if reflect.DeepEqual(&unversioned, now) {
+			return // Only the status or the template changed.
+		}
+		if old.UID != now.UID {
+			w.onDelete(old) // A deletion and a re-creation can arrive as one update.
+		}
+		w.routine.Add(connectionKey(old))
+	}
+	w.onChange(after)
+}
+
+// onDelete may run with the informers locked, so it reads no cache.
+func (w *Watcher) onDelete(object any) {
+	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = tombstone.Obj
+	}
+	if t, ok := object.(*kube.TWD); ok {
+		k := keyOf(&t.Meta)
+		k.departed = t
+		w.deletions.Add(k)
+		w.routine.Add(connectionKey(t))
+	}
+}
+
+func connectionKey(t *kube.TWD) key {
+	return key{kind: t.Kind.Partner(), namespace: t.Namespace, name: t.ConnectionName}
+}
+
+func (w *Watcher) work(ctx context.Context, q queue) {
+	// A key that keeps failing is logged once, at this attempt.
+	const loggedAttempt = 2
+	for {
+		k, shutdown := q.Get()
+		if shutdown || ctx.Err() != nil {
+			return
+		}
+		err := w.sync(ctx, k)
+		switch {
+		case err == nil:
+			q.Forget(k)
+		case errors.Is(err, errUnsynced):
+			q.AddAfter(k, 4*firstRetry)
+		default:
+			if q.NumRequeues(k) == loggedAttempt && !apierrors.IsConflict(err) && ctx.Err() == nil {
+				w.o.Logger.Warn("could not reconcile an object; retrying",
+					"k8s_kind", k.kind, "k8s_namespace", k.namespace, "k8s_name", k.name, "error", err)
+			}
+			q.AddRateLimited(k)
+		}
+		q.Done(k)
+	}
+}
+
+func (w *Watcher) sync(ctx context.Context, k key) error {
+	if !k.kind.IsTWD() {
+		return w.syncConnection(ctx, k)
+	}
+	return w.syncTWD(ctx, k)
+}
