@@ -1,0 +1,115 @@
+{{- $kubernetes := .Values.config.kubernetes }}
+{{- $enforce := eq .Values.config.teardown.mode "enforce" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pinwatch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pinwatch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" . | nindent 4 }}
+rules:
+  # The ledger.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update, delete]
+  # Events whose own namespace is gone.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- if .Values.config.leaderElection }}
+  # RBAC cannot limit create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [pinwatch]
+    verbs: [get, update]
+  {{- end }}
+  {{- if $kubernetes.keepPodTemplates }}
+  # Pod templates, for rescue revive.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, update, delete]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pinwatch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pinwatch
+subjects:
+  - kind: ServiceAccount
+    name: pinwatch
+    namespace: {{ .Release.Namespace | quote }}
+{{- $kind := empty $kubernetes.namespaces | ternary "ClusterRole" "Role" }}
+{{- range $namespace := $kubernetes.namespaces | default (list "") | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: pinwatch:{{ $.Release.Namespace }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "pinwatch.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [temporal.io]
+    resources: [temporalworkerdeployments, workerdeployments, temporalconnections, connections]
+    verbs: [get, list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- if $enforce }}
+  # Finalizers. The newer kinds are the controller's to tear down.
+  - apiGroups: [temporal.io]
+    resources: [temporalworkerdeployments, temporalconnections]
+    verbs: [patch]
+  {{- end }}
+  {{- if $.Values.guard.enabled }}
+  # The guard's annotation.
+  - apiGroups: [temporal.io]
+    resources: [workerdeployments]
+    verbs: [patch]
+  {{- end }}
+  {{- if $kubernetes.readSecrets }}
+  # The credentials that a Connection names.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
+  {{- if or $enforce $kubernetes.keepPodTemplates }}
+  # Workers' Deployments: whether they were orphaned, and their pod templates.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list{{ if $kubernetes.keepPodTemplates }}, watch{{ end }}]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: pinwatch:{{ $.Release.Namespace }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "pinwatch.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: pinwatch:{{ $.Release.Namespace }}
+subjects:
+  - kind: ServiceAccount
+    name: pinwatch
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

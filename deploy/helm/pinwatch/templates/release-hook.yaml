@@ -1,0 +1,71 @@
+{{/*
+Runs `pinwatch release` while the ServiceAccount still has the rights that are
+about to go, so the hook needs none of its own.
+*/}}
+{{- define "pinwatch.releaseHook" }}
+{{- $name := printf "pinwatch-%s" .event }}
+{{- /* Without Slack, whose Secret must not be able to block an uninstall. */}}
+{{- $config := omit (include "pinwatch.config" .root | fromYaml) "slack" "guard" }}
+{{- $_ := set $config.kubernetes "namespaces" (.watched | default list) }}
+{{- $env := list }}
+{{- range .root.Values.extraEnv }}{{ if not (hasPrefix "SLACK_" .name) }}{{ $env = append $env . }}{{ end }}{{ end }}
+{{- $args := list "release" "--config" "/etc/pinwatch/config.yaml" }}
+{{- range .only }}{{ $args = concat $args (list "--k8s-namespace" .) }}{{ end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" .root | nindent 4 }}
+  annotations:
+    helm.sh/hook: {{ .event }}
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+data:
+  config.yaml: | {{- toYaml $config | nindent 4 }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $name }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" .root | nindent 4 }}
+  annotations:
+    helm.sh/hook: {{ .event }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 2
+  activeDeadlineSeconds: 280
+  template:
+    metadata:
+      labels: {{- merge (dict "app.kubernetes.io/component" "release") (include "pinwatch.labels" .root | fromYaml) .root.Values.podLabels | toYaml | nindent 8 }}
+      {{- with .root.Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      {{- include "pinwatch.pod" (dict "root" .root "config" $config "configMap" $name "args" $args "env" $env) | nindent 6 }}
+{{- end }}
+
+{{- if .Values.releaseHook.enabled }}
+  {{- $watched := .Values.config.kubernetes.namespaces | default list }}
+  {{- $enforce := eq .Values.config.teardown.mode "enforce" }}
+  {{- /* A rollback runs the hooks of the revision that it goes back to. */}}
+  {{- include "pinwatch.releaseHook" (dict "root" . "event" ($enforce | ternary "pre-delete" "pre-rollback") "watched" $watched) }}
+
+  {{- $running := dict }}
+  {{- if .Release.IsUpgrade }}
+    {{- $running = lookup "v1" "ConfigMap" .Release.Namespace "pinwatch" | dig "data" "config.yaml" "" | fromYaml }}
+  {{- end }}
+  {{- if eq (dig "teardown" "mode" "" $running) "enforce" }}
+    {{- $before := dig "kubernetes" "namespaces" list $running }}
+    {{- $dropped := list }}
+    {{- range $before }}{{ if and $watched (not (has . $watched)) }}{{ $dropped = append $dropped . }}{{ end }}{{ end }}
+    {{- if or (not $enforce) (and $watched (not $before)) }}
+      {{- include "pinwatch.releaseHook" (dict "root" . "event" "pre-upgrade" "watched" $before) }}
+    {{- else if $dropped }}
+      {{- include "pinwatch.releaseHook" (dict "root" . "event" "pre-upgrade" "watched" $before "only" $dropped) }}
+    {{- end }}
+  {{- end }}
+{{- end }}

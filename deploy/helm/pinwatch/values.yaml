@@ -1,0 +1,97 @@
+image:
+  # Required. No image is published: build deploy/Dockerfile and push it to your registry.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  # sha256:…; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The daemon's configuration file; docs/configuration.md has every key. The chart
+# sets listen, stateNamespace and guard itself, and grants only the rights that
+# the rest needs.
+#
+# Credentials come from existing Secrets in the release's namespace: write a file
+# as /secrets/<Secret>/<key>, and the chart mounts that key there.
+config:
+  # cluster: prod-eu
+  leaderElection: true
+  kubernetes:
+    # Empty: all namespaces, with a ClusterRole. Otherwise a Role in each.
+    namespaces: []
+    readSecrets: true
+    keepPodTemplates: true
+  teardown:
+    # observe: no finalizers, and no right to write to the controller's objects.
+    mode: enforce
+  # targets:
+  #   - address: payments.a1b2c.tmprl.cloud:7233
+  #     namespaces: [payments.a1b2c]
+  #     apiKeyFile: /secrets/temporal-cloud/api-key
+  # slack:
+  #   tokenFile: /secrets/pinwatch-slack/token
+  #   channel: "#incidents"
+
+# Warns whoever deletes a worker deployment that has open pinned runs. Needs
+# Kubernetes 1.30 and enforce mode.
+guard:
+  enabled: false
+  # Refuse the deletion, unless the object has pinwatch.dev/allow-delete: "true".
+  deny: false
+
+# The Job that removes pinwatch's finalizers before an uninstall, or before an
+# upgrade takes away the right to do so.
+releaseHook:
+  enabled: true
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+  relabelings: []
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+replicas: 2
+# Serves /metrics, /healthz and /readyz.
+port: 8080
+podDisruptionBudget:
+  enabled: true
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 256Mi
+
+# For example OTEL_EXPORTER_OTLP_ENDPOINT, or HTTPS_PROXY.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,122 @@
+# cluster and namespace are labels that Prometheus adds, and may be absent; they
+# tell installations apart. Only the leader exports incidents, so the rules look
+# back two minutes: a change of leader must not resolve an alert.
+groups:
+  - name: pinwatch
+    rules:
+      - alert: PinwatchVersionDeleted
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (
+            max_over_time(pinwatch_stranded_executions{kind="VersionDeleted"}[2m])
+          ) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} are stranded on the deleted version {{ $labels.deployment }}:{{ $labels.build_id }}"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
+
+      - alert: PinwatchVersionUnserved
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (
+            max_over_time(pinwatch_stranded_executions{kind="VersionUnserved"}[2m])
+          ) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} are pinned to {{ $labels.deployment }}:{{ $labels.build_id }}, which has no workers"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
+
+      # Tasks can wait on dead routing without a run that can be counted, so a zero fires too.
+      - alert: PinwatchDeadRouting
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (
+            max_over_time(pinwatch_stranded_executions{kind="DeadRouting"}[2m])
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "New work for {{ $labels.deployment }} in {{ $labels.temporal_namespace }} goes to workers that are not there"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deadrouting
+
+      - alert: PinwatchAtRisk
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (
+            max_over_time(pinwatch_at_risk_executions[2m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.deployment }}:{{ $labels.build_id }} in {{ $labels.temporal_namespace }} is being deleted with {{ $value }} open pinned runs"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#atrisk
+
+      - alert: PinwatchTeardownStuck
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment) (
+            max_over_time(pinwatch_incident_open{kind="TeardownStuck"}[2m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The teardown of {{ $labels.deployment }} in {{ $labels.temporal_namespace }} is stuck"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#teardownstuck
+
+      # The second half does not rely on the daemon noticing. Raise its two hours
+      # if detector.schedule is slower than hourly.
+      - alert: PinwatchTargetBlind
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace) (
+            max_over_time(pinwatch_incident_open{kind="TargetBlind"}[2m])
+          ) > 0
+          or
+          time() - max by (cluster, namespace, temporal_address, temporal_namespace) (
+            pinwatch_scan_last_success_timestamp_seconds > 0
+          ) > 2 * 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.temporal_namespace }} at {{ $labels.temporal_address }} is not being scanned, so stranded runs there would go unseen"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
+
+      # An installation that was seen in the last day has no leader, or none was seen.
+      - alert: PinwatchAbsent
+        expr: |
+          (
+            group by (cluster, namespace) (last_over_time(pinwatch_leader[1d]))
+            unless on (cluster, namespace) pinwatch_leader == 1
+          )
+          or absent_over_time(pinwatch_leader[1d])
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
+
+      # A sink that hangs counts no errors, and one that is written to directly has no queue.
+      - alert: PinwatchDeliveryFailing
+        expr: |
+          max by (cluster, namespace, sink) (pinwatch_notifications_pending) > 0
+          or
+          (
+            sum by (cluster, namespace, sink) (increase(pinwatch_notifications_total{result="error"}[10m])) > 0
+            unless
+            sum by (cluster, namespace, sink) (increase(pinwatch_notifications_total{result="ok"}[10m])) > 0
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "pinwatch has been unable to deliver to {{ $labels.sink }} for 15 minutes"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
+
+      - alert: PinwatchClientCertificateExpiring
+        expr: |
+          min by (cluster, namespace, temporal_address, temporal_namespace) (
+            pinwatch_client_certificate_expiry_timestamp_seconds
+          ) - time() < 7 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The client certificate for {{ $labels.temporal_namespace }} at {{ $labels.temporal_address }} expires within 7 days, or has expired"
+          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#clientcertificateexpiring

@@ -1,0 +1,230 @@
+# Run with: promtool test rules rules_test.yaml
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a deleted version fires once, through a change of leader, until it is resolved
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_stranded_executions{kind="VersionDeleted",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: _ _ 6 6 stale
+      - series: 'pinwatch_stranded_executions{kind="VersionDeleted",pod="b",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: _x5 6 6 stale
+      - series: 'pinwatch_stranded_executions{kind="VersionUnserved",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PinwatchVersionDeleted, exp_alerts: []}
+      - eval_time: 4m
+        alertname: PinwatchVersionDeleted
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
+            exp_annotations:
+              summary: "6 runs in pay are stranded on the deleted version prod/a:v1"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
+      - eval_time: 5m
+        alertname: PinwatchVersionDeleted
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
+            exp_annotations:
+              summary: "6 runs in pay are stranded on the deleted version prod/a:v1"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
+      - {eval_time: 10m, alertname: PinwatchVersionDeleted, exp_alerts: []}
+
+  - name: an unserved version fires, and another kind does not
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_stranded_executions{kind="VersionUnserved",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: _x5 2x5
+      - series: 'pinwatch_stranded_executions{kind="VersionDeleted",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: 6x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PinwatchVersionUnserved, exp_alerts: []}
+      - eval_time: 6m
+        alertname: PinwatchVersionUnserved
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
+            exp_annotations:
+              summary: "2 runs in pay are pinned to prod/a:v1, which has no workers"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
+
+  - name: dead routing fires even with no run counted
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_stranded_executions{kind="DeadRouting",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: _x5 0x5
+      - series: 'pinwatch_stranded_executions{kind="VersionDeleted",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: 6x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PinwatchDeadRouting, exp_alerts: []}
+      - eval_time: 6m
+        alertname: PinwatchDeadRouting
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
+            exp_annotations:
+              summary: "New work for prod/a in pay goes to workers that are not there"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deadrouting
+
+  - name: runs at risk fire until they have drained
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_at_risk_executions{namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: 3 3 3 0x10
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: PinwatchAtRisk
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
+            exp_annotations:
+              summary: "prod/a:v1 in pay is being deleted with 3 open pinned runs"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#atrisk
+      - {eval_time: 8m, alertname: PinwatchAtRisk, exp_alerts: []}
+
+  - name: a stuck teardown fires, acknowledged or not
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_incident_open{kind="TeardownStuck",acknowledged="true",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a"}'
+        values: _x5 1x5
+      - series: 'pinwatch_incident_open{kind="AtRisk",acknowledged="false",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PinwatchTeardownStuck, exp_alerts: []}
+      - eval_time: 6m
+        alertname: PinwatchTeardownStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a}
+            exp_annotations:
+              summary: "The teardown of prod/a in pay is stuck"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#teardownstuck
+
+  - name: a target that was never scanned fires only once the daemon calls it blind
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_scan_last_success_timestamp_seconds{namespace="ops",temporal_address="t:7233",temporal_namespace="pay"}'
+        values: 0x140
+      - series: 'pinwatch_incident_open{kind="TargetBlind",acknowledged="false",namespace="ops",temporal_address="t:7233",temporal_namespace="pay"}'
+        values: _x135 1x5
+    alert_rule_test:
+      - {eval_time: 130m, alertname: PinwatchTargetBlind, exp_alerts: []}
+      - eval_time: 136m
+        alertname: PinwatchTargetBlind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
+            exp_annotations:
+              summary: "pay at t:7233 is not being scanned, so stranded runs there would go unseen"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
+
+  - name: scans that stop fire without an incident
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_scan_last_success_timestamp_seconds{namespace="ops",temporal_address="t:7233",temporal_namespace="pay"}'
+        values: 60+60x129 7800x130
+    alert_rule_test:
+      - {eval_time: 240m, alertname: PinwatchTargetBlind, exp_alerts: []}
+      - eval_time: 255m
+        alertname: PinwatchTargetBlind
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
+            exp_annotations:
+              summary: "pay at t:7233 is not being scanned, so stranded runs there would go unseen"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
+
+  - name: an installation with only standbys fires while another is well
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_leader{namespace="ops",pod="a"}'
+        values: 1x10 stale
+      - series: 'pinwatch_leader{namespace="ops",pod="b"}'
+        values: 0x30
+      - series: 'pinwatch_leader{namespace="other",pod="c"}'
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: PinwatchAbsent, exp_alerts: []}
+      - {eval_time: 14m, alertname: PinwatchAbsent, exp_alerts: []}
+      - eval_time: 20m
+        alertname: PinwatchAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops}
+            exp_annotations:
+              summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
+
+  - name: an installation that vanishes fires
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_leader{namespace="ops"}'
+        values: 1x10 stale
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: PinwatchAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops}
+            exp_annotations:
+              summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
+
+  - name: pinwatch never having been scraped fires
+    interval: 1m
+    input_series:
+      - series: 'up{job="other"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: PinwatchAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
+
+  - name: a queue that does not empty fires
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_notifications_pending{sink="slack",namespace="ops"}'
+        values: 1x5 0 2x30
+    alert_rule_test:
+      - {eval_time: 18m, alertname: PinwatchDeliveryFailing, exp_alerts: []}
+      - eval_time: 25m
+        alertname: PinwatchDeliveryFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, sink: slack}
+            exp_annotations:
+              summary: "pinwatch has been unable to deliver to slack for 15 minutes"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
+
+  - name: nothing but errors fires, and one error or errors among successes do not
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_notifications_total{sink="log",result="error",namespace="ops"}'
+        values: 0+1x30
+      - series: 'pinwatch_notifications_total{sink="log",result="ok",namespace="ops"}'
+        values: 5x30
+      - series: 'pinwatch_notifications_total{sink="otlp",result="error",namespace="ops"}'
+        values: 0+1x30
+      - series: 'pinwatch_notifications_total{sink="otlp",result="ok",namespace="ops"}'
+        values: 0+1x30
+      - series: 'pinwatch_notifications_total{sink="slack",result="error",namespace="ops"}'
+        values: 0 1x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: PinwatchDeliveryFailing, exp_alerts: []}
+      - eval_time: 17m
+        alertname: PinwatchDeliveryFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, sink: log}
+            exp_annotations:
+              summary: "pinwatch has been unable to deliver to log for 15 minutes"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
+
+  - name: a certificate with six days left fires until it is renewed
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_client_certificate_expiry_timestamp_seconds{namespace="ops",temporal_address="t:7233",temporal_namespace="pay"}'
+        values: 518400x20 7776000x20
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: PinwatchClientCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
+            exp_annotations:
+              summary: "The client certificate for pay at t:7233 expires within 7 days, or has expired"
+              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#clientcertificateexpiring
+      - {eval_time: 40m, alertname: PinwatchClientCertificateExpiring, exp_alerts: []}
