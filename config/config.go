@@ -5,19 +5,20 @@ import "time"
 
 // Config is the daemon's configuration, with defaults applied.
 type Config struct {
-	Cluster        string        `yaml:"cluster"`
-	Listen         string        `yaml:"listen"`
-	StateNamespace string        `yaml:"stateNamespace"`
-	LeaderElection bool          `yaml:"leaderElection"`
-	LeaseDuration  time.Duration `yaml:"leaseDuration"`
-	RunbookURL     string        `yaml:"runbookURL"`
-	Kubernetes     Kubernetes    `yaml:"kubernetes"`
-	Targets        []Target      `yaml:"targets"`
-	Temporal       Temporal      `yaml:"temporal"`
-	Detector       Detector      `yaml:"detector"`
-	Teardown       Teardown      `yaml:"teardown"`
-	Guard          Guard         `yaml:"guard"`
-	Slack          Slack         `yaml:"slack"`
+	Cluster           string        `yaml:"cluster"`
+	Listen            string        `yaml:"listen"`
+	StateNamespace    string        `yaml:"stateNamespace"`
+	LeaderElection    bool          `yaml:"leaderElection"`
+	LeaseDuration     time.Duration `yaml:"leaseDuration"`
+	HeartbeatInterval time.Duration `yaml:"heartbeatInterval"`
+	RunbookURL        string        `yaml:"runbookURL"`
+	Kubernetes        Kubernetes    `yaml:"kubernetes"`
+	Targets           []Target      `yaml:"targets"`
+	Temporal          Temporal      `yaml:"temporal"`
+	Detector          Detector      `yaml:"detector"`
+	Teardown          Teardown      `yaml:"teardown"`
+	Guard             Guard         `yaml:"guard"`
+	Slack             Slack         `yaml:"slack"`
 }
 
 // Kubernetes says what pinwatch looks at in the cluster.
@@ -116,13 +117,14 @@ type SlackRoute struct {
 // Default returns the configuration that an empty file gives.
 func Default() Config {
 	return Config{
-		Listen:         ":8080",
-		LeaderElection: true,
-		LeaseDuration:  15 * time.Second,
-		RunbookURL:     "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md",
-		Kubernetes:     Kubernetes{ReadSecrets: true, KeepPodTemplates: true},
-		Temporal:       Temporal{VisibilityRPS: 5, CallTimeout: 10 * time.Second},
-		Detector:       Detector{Schedule: "@every 1m", Grace: 10 * time.Minute, BlindAfter: 10 * time.Minute},
+		Listen:            ":8080",
+		LeaderElection:    true,
+		LeaseDuration:     15 * time.Second,
+		HeartbeatInterval: 5 * time.Minute,
+		RunbookURL:        "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md",
+		Kubernetes:        Kubernetes{ReadSecrets: true, KeepPodTemplates: true},
+		Temporal:          Temporal{VisibilityRPS: 5, CallTimeout: 10 * time.Second},
+		Detector:          Detector{Schedule: "@every 1m", Grace: 10 * time.Minute, BlindAfter: 10 * time.Minute},
 		Teardown: Teardown{
 			Mode:          Enforce,
 			HoldTimeout:   10 * time.Minute,

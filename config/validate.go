@@ -28,6 +28,7 @@ func (v validator) config(c *Config) {
 	if c.LeaseDuration < time.Second {
 		v.add("leaseDuration", "must be 1s or more, because a Lease counts whole seconds; the default is 15s")
 	}
+	v.positive("heartbeatInterval", c.HeartbeatInterval)
 	v.optionalURL("runbookURL", c.RunbookURL)
 	v.kubernetesNamespaces("kubernetes.namespaces", &c.Kubernetes.Namespaces)
 	v.targets(c.Targets)

@@ -43,6 +43,7 @@ var pins = map[string]pin{
 	"prometheus":              {"prometheus", "2.34.0", nil},
 	"promtool":                {"", "", fetchPromtool},
 	"golangci-lint":           {"golangci-lint", "2.12.2", nil},
+	"actionlint":              {"actionlint", "1.7.12", nil},
 }
 
 // ErrUnavailable means that a program is not on PATH and that nothing here can install it.

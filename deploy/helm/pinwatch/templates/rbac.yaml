@@ -17,7 +17,7 @@ rules:
   # The ledger.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
   # Events whose own namespace is gone.
   - apiGroups: [events.k8s.io]
     resources: [events]

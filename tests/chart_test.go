@@ -1,0 +1,175 @@
+package tests
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	yamlstream "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"github.com/pinwatch/pinwatch/tests/internal/harness"
+)
+
+// chartObject has the fields of a rendered object that the tests read.
+type chartObject struct {
+	Kind     string
+	Metadata metav1.ObjectMeta
+	Rules    []rbacv1.PolicyRule
+	Data     map[string]string
+	Spec     runtime.RawExtension
+}
+
+func deployFile(t *testing.T, path string) string {
+	content, err := os.ReadFile(filepath.Join(harness.Root(t), "deploy", path))
+	require.NoError(t, err)
+	return string(content)
+}
+
+func helmTemplate(t *testing.T, values string) harness.Result {
+	return harness.Command{Path: harness.Tool(t, "helm"), Args: []string{
+		"template", "pinwatch", harness.Chart(t), "--namespace", "pinwatch",
+		"--values", harness.WriteFile(t, "image.yaml", "image: {repository: example.com/pinwatch}"),
+		"--values", harness.WriteFile(t, "values.yaml", values),
+	}}.Run(t)
+}
+
+func chartObjects(t *testing.T, manifests string) map[string]chartObject {
+	objects := map[string]chartObject{}
+	for stream := yamlstream.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
+		var o chartObject
+		err := stream.Decode(&o)
+		if err == io.EOF {
+			return objects
+		}
+		require.NoError(t, err)
+		if o.Kind != "" {
+			objects[o.Kind+" "+o.Metadata.Namespace+"/"+o.Metadata.Name] = o
+		}
+	}
+}
+
+func renderChart(t *testing.T, values string) map[string]chartObject {
+	result := helmTemplate(t, values)
+	require.Zero(t, result.Code, result)
+	return chartObjects(t, result.Stdout)
+}
+
+// chartRights returns every right that the values give, as "namespace resource verb"; * is all namespaces.
+func chartRights(t *testing.T, values string) (rights []string) {
+	for _, o := range renderChart(t, values) {
+		namespace := o.Metadata.Namespace
+		if o.Kind == "ClusterRole" {
+			namespace = "*"
+		}
+		for _, rule := range o.Rules {
+			for _, resource := range rule.Resources {
+				for _, verb := range rule.Verbs {
+					rights = append(rights, fmt.Sprint(namespace, " ", resource, " ", verb))
+				}
+			}
+		}
+	}
+	return rights
+}
+
+func TestChartGrantsOnlyTheRightsThatItsValuesNeed(t *testing.T) {
+	t.Parallel()
+	grant := func(namespace, resources, verbs string) (rights []string) {
+		for resource := range strings.FieldsSeq(resources) {
+			for verb := range strings.FieldsSeq(verbs) {
+				rights = append(rights, namespace+" "+resource+" "+verb)
+			}
+		}
+		return rights
+	}
+	watching := func(namespace string) []string {
+		return append(grant(namespace, "temporalworkerdeployments temporalconnections workerdeployments connections", "get list watch"), namespace+" events create")
+	}
+	own := slices.Concat(grant("pinwatch", "configmaps", "get list watch create update delete"), grant("pinwatch", "leases", "get create update"), grant("pinwatch", "events", "create"))
+	observing := slices.Concat(own, watching("*"), grant("*", "secrets", "get"),
+		grant("*", "deployments", "list watch"), grant("pinwatch", "secrets", "get list create update delete"))
+	enforcing := slices.Concat(observing, grant("*", "temporalworkerdeployments temporalconnections", "patch"))
+
+	for values, want := range map[string][]string{
+		"{}":                                  enforcing,
+		"guard: {enabled: true}":              slices.Concat(enforcing, grant("*", "workerdeployments", "patch")),
+		"config: {teardown: {mode: observe}}": observing,
+		"config: {teardown: {mode: observe}, kubernetes: {namespaces: [a, b], readSecrets: false, keepPodTemplates: false}}": slices.Concat(own, watching("a"), watching("b")),
+	} {
+		assert.ElementsMatch(t, want, chartRights(t, values), values)
+	}
+}
+
+func TestChartRefusesValuesThatCannotWork(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		`image: {repository: ""}`:                                       "No image is published",
+		"replicaCount: 3":                                               "replicaCount",
+		"config: {teardown: {mode: audit}}":                             "/config/teardown/mode",
+		"config: {detector: {grace: 10}}":                               "/config/detector/grace",
+		"config: {leaderElection: false}":                               "Set replicas=1",
+		"guard: {deny: true}":                                           "needs guard.enabled",
+		"{guard: {enabled: true}, config: {teardown: {mode: observe}}}": "observe mode writes nothing",
+		"config: {slack: {tokenFile: /secrets/slack/token}}":            "needs config.slack.channel",
+		"config: {slack: {webhookURLFile: /etc/hook}}":                  "/secrets/<Secret>/<key>",
+	} {
+		result := helmTemplate(t, values)
+		assert.NotZero(t, result.Code, values)
+		assert.Contains(t, result.Stderr, want, values)
+	}
+}
+
+func TestChartMonitoringObjectsFitTheDaemon(t *testing.T) {
+	t.Parallel()
+	const runbook = "https://wiki.example.com/pinwatch"
+	objects := renderChart(t, `{serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboard: {enabled: true}, config: {runbookURL: "`+runbook+`"}}`)
+	assert.JSONEq(t, deployFile(t, "grafana/dashboard.json"), objects["ConfigMap pinwatch/pinwatch-dashboard"].Data["pinwatch.json"], "run make generate")
+	rules := strings.ReplaceAll(deployFile(t, "prometheus/rules.yaml"), "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md", runbook)
+	assert.YAMLEq(t, rules, string(objects["PrometheusRule pinwatch/pinwatch"].Spec.Raw), "run make generate")
+
+	var monitor struct {
+		Selector  metav1.LabelSelector
+		Endpoints []struct{ Port string }
+	}
+	var service corev1.ServiceSpec
+	var daemon, hook struct{ Template corev1.PodTemplateSpec }
+	require.NoError(t, yaml.Unmarshal(objects["ServiceMonitor pinwatch/pinwatch"].Spec.Raw, &monitor))
+	require.NoError(t, yaml.Unmarshal(objects["Service pinwatch/pinwatch"].Spec.Raw, &service))
+	require.NoError(t, yaml.Unmarshal(objects["Deployment pinwatch/pinwatch"].Spec.Raw, &daemon))
+	require.NoError(t, yaml.Unmarshal(objects["Job pinwatch/pinwatch-pre-delete"].Spec.Raw, &hook))
+	selects := func(selector, set map[string]string) bool {
+		return labels.SelectorFromSet(selector).Matches(labels.Set(set))
+	}
+	assert.True(t, selects(monitor.Selector.MatchLabels, objects["Service pinwatch/pinwatch"].Metadata.Labels))
+	assert.True(t, selects(service.Selector, daemon.Template.Labels))
+	assert.False(t, selects(service.Selector, hook.Template.Labels))
+	assert.Equal(t, service.Ports[0].Name, monitor.Endpoints[0].Port)
+	port := daemon.Template.Spec.Containers[0].Ports[0]
+	assert.Equal(t, port.Name, service.Ports[0].TargetPort.StrVal)
+	assert.Contains(t, objects["ConfigMap pinwatch/pinwatch"].Data["config.yaml"], fmt.Sprintf("listen: :%d", port.ContainerPort))
+}
+
+func TestPlainManifestsAreTheChartsRenderingAndApply(t *testing.T) {
+	t.Parallel()
+	committed := chartObjects(t, deployFile(t, "manifests/pinwatch.yaml"))
+	assert.Equal(t, renderChart(t, deployFile(t, "manifests/values.yaml")), committed, "run make generate")
+	assert.NotContains(t, fmt.Sprint(slices.Collect(maps.Keys(committed))), "Job", "a hook would run at once")
+
+	f := harness.New(t, harness.WithStateNamespace("pinwatch"))
+	result := f.Cluster.Run(t, "kubectl", "apply", "--dry-run=server", "--kustomize", filepath.Join(harness.Root(t), "deploy", "manifests"))
+	require.Zero(t, result.Code, result)
+	assert.Equal(t, len(committed), strings.Count(result.Stdout, "created"))
+}
