@@ -60,6 +60,8 @@ func newRootCommand() *cobra.Command {
 		newIncidentsCommand(),
 		newAckCommand(),
 		newUnackCommand(),
+		newExplainCommand(),
+		newRescueCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -59,7 +59,7 @@ func (p *pemFlags) read(path string, data []byte) ([]byte, error) {
 	case strings.Contains(path, "-----BEGIN"):
 		return nil, fmt.Errorf("--%[1]s-path takes a file name: give PEM to --%[1]s-data", p.name)
 	}
-	data, err := os.ReadFile(path) //nolint:gosec // The user names the file.
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("--%s-path: %w", p.name, err)
 	}

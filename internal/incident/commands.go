@@ -12,7 +12,10 @@ type Command struct {
 
 // Commands returns what a person can do about the finding, safest first.
 // Flags are more words that the commands need to reach Temporal.
-func (f Finding) Commands(flags ...string) []Command {
+func (f Finding) Commands(flags ...string) []Command { return f.CommandsFor("", flags...) }
+
+// CommandsFor is Commands with those that move runs narrowed to one workflow, unless its ID is empty.
+func (f Finding) CommandsFor(workflowID string, flags ...string) []Command {
 	if f.Kind == TargetBlind || f.Kind == TeardownStuck {
 		return f.Remedy
 	}
@@ -28,6 +31,9 @@ func (f Finding) Commands(flags ...string) []Command {
 	target := f.CurrentBuildID
 	if target == "" {
 		target = "LIVE_BUILD_ID"
+	}
+	if workflowID != "" {
+		version = append(version, "--workflow-id", workflowID)
 	}
 	return []Command{
 		revive,

@@ -88,7 +88,7 @@ func (a *asker) page(ctx context.Context, q query, size int, token []byte) (rows
 	err = a.ask(ctx, "ListWorkflowExecutions", q, func(ctx context.Context, s service, text string) (err error) {
 		resp, err = s.ListWorkflowExecutions(ctx, &workflowservice.ListWorkflowExecutionsRequest{
 			Namespace: a.target.Namespace, Query: text, NextPageToken: token,
-			PageSize: int32(min(size, maxPage)), //nolint:gosec // At most maxPage.
+			PageSize: int32(min(size, maxPage)),
 		})
 		return err
 	})

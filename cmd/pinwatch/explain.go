@@ -1,0 +1,90 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pinwatch/pinwatch/internal/rescue"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+func newExplainCommand() *cobra.Command {
+	var (
+		connection        temporalFlags
+		output            outputFormat
+		workflowID, runID string
+	)
+	cmd := &cobra.Command{
+		Use:   "explain -w ID [-r RUN]",
+		Short: "Say why one run is stuck, or that it is not, and what to do",
+		Long: `Say why one workflow run is stuck, or that it is not, with the evidence and the
+next command. It only reads.
+
+Exits 0 if the run is not stuck, 2 if it is stuck or failing, and 1 if it is unknown.`,
+		Example: "  pinwatch explain -n payments -w cust-1",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if workflowID == "" {
+				return errors.New("--workflow-id is empty")
+			}
+			client, err := connection.client()
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			ctx, cancel := connection.context(cmd)
+			defer cancel()
+
+			explanation, err := rescue.Explain(ctx, client, workflowID, runID, connection.carried())
+			if err != nil {
+				return explainStop(ctx, err)
+			}
+			if output.isJSON() {
+				err = printJSON(cmd.OutOrStdout(), explanation)
+			} else {
+				err = printExplanation(cmd.OutOrStdout(), explanation)
+			}
+			switch {
+			case err != nil:
+				return err
+			case explanation.Verdict == rescue.VerdictUnknown:
+				return errors.New("the run was not found")
+			case explanation.Verdict == rescue.VerdictStuck, explanation.Verdict == rescue.VerdictFailing:
+				return errFindings
+			}
+			return nil
+		},
+	}
+	connection.addTo(cmd)
+	output.addTo(cmd)
+	cmd.Flags().StringVarP(&workflowID, "workflow-id", "w", "", "workflow ID (required)")
+	cmd.Flags().StringVarP(&runID, "run-id", "r", "", "run ID (default: the latest run)")
+	_ = cmd.MarkFlagRequired("workflow-id")
+	return cmd
+}
+
+func printExplanation(stdout io.Writer, e rescue.Explanation) error {
+	w := bufio.NewWriter(stdout)
+	fmt.Fprintf(w, "%s\n\n  Workflow: %s\n", text.Terminal(e.Summary), text.Terminal(e.Run.WorkflowID))
+	if e.Status != "" {
+		fmt.Fprintf(w, "  Run:      %s (%s, %s, started %s ago)\n", text.Terminal(e.Run.RunID), text.Terminal(e.Run.WorkflowType), e.Status, text.Since(e.Run.StartTime))
+	}
+	if e.Kind != "" {
+		fmt.Fprintf(w, "  Problem:  %s\n", e.Kind)
+	}
+	if len(e.Evidence) > 0 {
+		fmt.Fprintln(w, "\nEvidence:")
+	}
+	for _, fact := range e.Evidence {
+		fmt.Fprintf(w, "  - %s\n", text.Terminal(fact))
+	}
+	if len(e.Commands) > 0 {
+		fmt.Fprintln(w, "\nNext:")
+	}
+	printSteps(w, "  ", e.Commands)
+	return w.Flush()
+}

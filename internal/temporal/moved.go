@@ -1,0 +1,75 @@
+package temporal
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// maxStrangers bounds the runs that ListMoved offers without a sign that they came from the version.
+const maxStrangers = 200
+
+// MatchPinned streams the runs pinned to v that a user's query also selects.
+// The query can only narrow the set: each row is compared with v here, and no
+// text can undo that. It may let closed runs through, so describe them.
+func (c *Client) MatchPinned(ctx context.Context, v incident.Version, userQuery string, each func(incident.Run) error) error {
+	return (&asker{Client: c}).eachPinned(ctx, v, grouped(userQuery), maxPage, each)
+}
+
+func grouped(userQuery string) string {
+	if userQuery == "" {
+		return ""
+	}
+	return "(" + userQuery + ")"
+}
+
+// ListMoved streams the open runs that an override may have taken from one
+// version to another place, some more than once. Visibility does not show
+// overrides, so the caller describes them.
+func (c *Client) ListMoved(ctx context.Context, from incident.Version, to Override, userQuery string, each func(incident.Run) error) error {
+	a := &asker{Client: c}
+	arrived := func(r row) bool {
+		v, _ := parseVersion(r.spelling)
+		if to.Behavior == BehaviorPinned {
+			return v == to.Version
+		}
+		return v != from || !r.mayBePinned()
+	}
+	destination := query{openRuns.precise + " AND " + behaviorAttribute + `="AutoUpgrade"`, isRunning}
+	if to.Behavior == BehaviorPinned {
+		if destination = pinnedTo(to.Version); !matchable(to.Version.String()) {
+			destination = pinnedRuns.and(near(to.Version))
+		}
+	}
+
+	// Newer servers index the versions that have run a workflow.
+	var indexed, stopped bool
+	if matchable(from.String()) {
+		visitors := openRuns.and(usedAttribute + "=" + literal(from.String())).and(grouped(userQuery))
+		err := a.each(ctx, visitors, maxPage, func(r row) error {
+			if !arrived(r) {
+				return nil
+			}
+			err := each(r.Run)
+			stopped = errors.Is(err, ErrStop)
+			return err
+		})
+		if indexed = err == nil; stopped || (!indexed && code(err) != codes.InvalidArgument) {
+			return err
+		}
+	}
+	// That index misses a run that was pinned to the version but never ran there.
+	strangers := 0
+	return a.each(ctx, destination.and(grouped(userQuery)), maxPage/4, func(r row) error {
+		if strangers++; indexed && strangers > maxStrangers {
+			return ErrStop
+		}
+		if !arrived(r) {
+			return nil
+		}
+		return each(r.Run)
+	})
+}

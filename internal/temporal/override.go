@@ -1,0 +1,139 @@
+package temporal
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	commonpb "go.temporal.io/api/common/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	updatepb "go.temporal.io/api/update/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+const (
+	// probeUpdate is a name that no workflow handles.
+	probeUpdate = "pinwatch-replay-check"
+	// historyPage is small, since events hold payloads.
+	historyPage = 16
+)
+
+func executionProto(run incident.Run) *commonpb.WorkflowExecution {
+	return &commonpb.WorkflowExecution{WorkflowId: run.WorkflowID, RunId: run.RunID}
+}
+
+// SetOverride sets a run's versioning override, or clears it with the zero
+// Override. The run's history records the author. A closed run gives IsNotFound.
+func (c *Client) SetOverride(ctx context.Context, run incident.Run, override Override, author string) error {
+	var proto *workflowpb.VersioningOverride
+	switch override.Behavior {
+	case BehaviorPinned:
+		proto = &workflowpb.VersioningOverride{Override: &workflowpb.VersioningOverride_Pinned{
+			Pinned: &workflowpb.VersioningOverride_PinnedOverride{
+				Behavior: workflowpb.VersioningOverride_PINNED_OVERRIDE_BEHAVIOR_PINNED, Version: versionProto(override.Version),
+			},
+		}}
+	case BehaviorAutoUpgrade:
+		proto = &workflowpb.VersioningOverride{Override: &workflowpb.VersioningOverride_AutoUpgrade{AutoUpgrade: true}}
+	}
+	return c.call(about(ctx, run.WorkflowID), execution, "UpdateWorkflowExecutionOptions", func(ctx context.Context, s service) error {
+		_, err := s.UpdateWorkflowExecutionOptions(ctx, &workflowservice.UpdateWorkflowExecutionOptionsRequest{
+			Namespace: c.target.Namespace, WorkflowExecution: executionProto(run), Identity: author,
+			WorkflowExecutionOptions: &workflowpb.WorkflowExecutionOptions{VersioningOverride: proto},
+			UpdateMask:               &fieldmaskpb.FieldMask{Paths: []string{"versioning_override"}},
+		})
+		return err
+	})
+}
+
+// Probe makes a worker replay the run and complete a workflow task, and reports
+// whether one did in time. It sends an update that no workflow handles, whose
+// rejection leaves nothing in the history. A query would not do: SDKs answer
+// one without checking the replay.
+func (c *Client) Probe(ctx context.Context, run incident.Run) (replayed bool, err error) {
+	err = c.call(about(ctx, run.WorkflowID), execution, "UpdateWorkflowExecution", func(ctx context.Context, s service) error {
+		resp, err := s.UpdateWorkflowExecution(ctx, &workflowservice.UpdateWorkflowExecutionRequest{
+			Namespace: c.target.Namespace, WorkflowExecution: executionProto(run),
+			WaitPolicy: &updatepb.WaitPolicy{LifecycleStage: enumspb.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ACCEPTED},
+			Request: &updatepb.Request{
+				Meta:  &updatepb.Meta{UpdateId: rand.Text(), Identity: Identity},
+				Input: &updatepb.Input{Name: probeUpdate},
+			},
+		})
+		replayed = resp.GetStage() >= enumspb.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ACCEPTED
+		return err
+	})
+	if code(err) == codes.DeadlineExceeded && ctx.Err() == nil {
+		return false, nil
+	}
+	return replayed, err
+}
+
+// Trail is how a run's latest workflow task ended, if one has since its override last changed.
+type Trail struct {
+	Completed bool
+	Failure   string
+}
+
+// ReadTrail reads the end of a run's history.
+func (c *Client) ReadTrail(ctx context.Context, run incident.Run) (trail Trail, err error) {
+	err = c.backwards(ctx, run, func(event *historypb.HistoryEvent) bool {
+		if failed := event.GetWorkflowTaskFailedEventAttributes(); failed != nil && trail.Failure == "" {
+			trail.Failure = failureOf(failed)
+		}
+		trail.Completed = event.GetWorkflowTaskCompletedEventAttributes() != nil
+		options := event.GetWorkflowExecutionOptionsUpdatedEventAttributes()
+		return trail.Completed || options.GetVersioningOverride() != nil || options.GetUnsetVersioningOverride()
+	})
+	return trail, err
+}
+
+// LastOverride returns who last set an override on the run, and when. Both are
+// zero for a run that has had none, or has had it from its start.
+func (c *Client) LastOverride(ctx context.Context, run incident.Run) (author string, at time.Time, err error) {
+	err = c.backwards(ctx, run, func(event *historypb.HistoryEvent) bool {
+		options := event.GetWorkflowExecutionOptionsUpdatedEventAttributes()
+		if options.GetVersioningOverride() == nil {
+			return false
+		}
+		author, at = options.GetIdentity(), event.GetEventTime().AsTime()
+		return true
+	})
+	return author, at, err
+}
+
+// backwards shows a run's events to found, newest first, until it returns true.
+func (c *Client) backwards(ctx context.Context, run incident.Run, found func(*historypb.HistoryEvent) bool) error {
+	var token []byte
+	for {
+		var resp *workflowservice.GetWorkflowExecutionHistoryReverseResponse
+		err := c.call(about(ctx, run.WorkflowID), execution, "GetWorkflowExecutionHistoryReverse", func(ctx context.Context, s service) (err error) {
+			resp, err = s.GetWorkflowExecutionHistoryReverse(ctx, &workflowservice.GetWorkflowExecutionHistoryReverseRequest{
+				Namespace: c.target.Namespace, Execution: executionProto(run), MaximumPageSize: historyPage, NextPageToken: token,
+			})
+			return err
+		})
+		if token = resp.GetNextPageToken(); err != nil || slices.ContainsFunc(resp.GetHistory().GetEvents(), found) || len(token) == 0 {
+			return err
+		}
+	}
+}
+
+// failureOf is empty for the causes that say nothing of the worker's code, such
+// as a signal that arrived just as the workflow ended.
+func failureOf(failed *historypb.WorkflowTaskFailedEventAttributes) string {
+	switch failed.GetCause() {
+	case enumspb.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND, enumspb.WORKFLOW_TASK_FAILED_CAUSE_RESET_STICKY_TASK_QUEUE,
+		enumspb.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND, enumspb.WORKFLOW_TASK_FAILED_CAUSE_FAILOVER_CLOSE_COMMAND,
+		enumspb.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW:
+		return ""
+	}
+	return failed.GetCause().String() + ": " + failed.GetFailure().GetMessage()
+}
