@@ -65,6 +65,7 @@ func (d *daemon) lead(ctx context.Context) {
 	parts.Go(func() { engine.Run(ctx) })
 	parts.Go(func() { scheduler.Run(ctx) })
 	parts.Go(func() { d.watcher.Lead(ctx, engine, incidents) })
+	parts.Go(func() { d.reporting.heartbeat(ctx, d.cfg.HeartbeatInterval) })
 	parts.Wait()
 }
 

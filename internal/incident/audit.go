@@ -30,6 +30,7 @@ const (
 	EventBlindResolved     Event = "TargetBlindResolved"
 	EventUnreadable        Event = "LedgerRecordUnreadable"
 	EventTest              Event = "NotificationTest"
+	EventHeartbeat         Event = "Heartbeat"
 )
 
 type eventText struct {
@@ -57,6 +58,7 @@ var events = map[Event]eventText{
 	EventBlindResolved:     {"temporal namespace is no longer blind", false},
 	EventUnreadable:        {"ledger record cannot be read and is left as it is", true},
 	EventTest:              {"test notification from pinwatch doctor", false},
+	EventHeartbeat:         {"pinwatch is running", false},
 }
 
 // Events returns every event, in alphabetical order.

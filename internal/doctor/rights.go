@@ -1,0 +1,111 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/kube"
+)
+
+// need is the verbs that the daemon uses on one resource.
+type need struct {
+	group, resource, name string
+	verbs                 []string
+	purpose               string
+}
+
+func stateNeeds(cfg config.Config) []need {
+	all := []string{"get", "list", "create", "update", "delete"}
+	needs := []need{
+		{resource: "configmaps", verbs: slices.Concat(all, []string{"watch"}), purpose: "the ledger"},
+		{group: "events.k8s.io", resource: "events", verbs: []string{"create"}, purpose: "Events"},
+	}
+	if cfg.LeaderElection {
+		needs = append(needs,
+			need{group: "coordination.k8s.io", resource: "leases", verbs: []string{"create"}, purpose: "leader election"},
+			need{group: "coordination.k8s.io", resource: "leases", name: leaseName, verbs: []string{"get", "update"}, purpose: "leader election"})
+	}
+	if cfg.Kubernetes.KeepPodTemplates {
+		needs = append(needs, need{resource: "secrets", verbs: all, purpose: "kubernetes.keepPodTemplates"})
+	}
+	return needs
+}
+
+func watchedNeeds(cfg config.Config) []need {
+	needs := []need{{group: "events.k8s.io", resource: "events", verbs: []string{"create"}, purpose: "Events"}}
+	add := func(purpose string, verbs []string, kinds ...kube.Kind) {
+		for _, kind := range kinds {
+			needs = append(needs, need{group: kind.Resource().Group, resource: kind.Resource().Resource, verbs: verbs, purpose: purpose})
+		}
+	}
+	add("watching", []string{"get", "list", "watch"}, kube.OldTWD, kube.OldConnection, kube.NewTWD, kube.NewConnection)
+	enforce := cfg.Teardown.Mode == config.Enforce
+	if enforce {
+		add("enforce mode", []string{"patch"}, kube.OldTWD, kube.OldConnection)
+	}
+	if cfg.Guard.Enabled {
+		add("guard.enabled", []string{"patch"}, kube.NewTWD)
+	}
+	if cfg.Kubernetes.ReadSecrets {
+		needs = append(needs, need{resource: "secrets", verbs: []string{"get"}, purpose: "kubernetes.readSecrets"})
+	}
+	if cfg.Kubernetes.KeepPodTemplates {
+		needs = append(needs, need{group: "apps", resource: "deployments", verbs: []string{"list", "watch"}, purpose: "kubernetes.keepPodTemplates"})
+	} else if enforce {
+		needs = append(needs, need{group: "apps", resource: "deployments", verbs: []string{"list"}, purpose: "enforce mode"})
+	}
+	return needs
+}
+
+func (d Doctor) rights(ctx context.Context) []Check {
+	watched := eachAtOnce(kube.Scope(d.Config.Kubernetes.Namespaces), func(namespace string) []Check {
+		subject := "namespace " + namespace
+		if namespace == metav1.NamespaceAll {
+			subject = "all namespaces"
+		}
+		return d.rightsIn(ctx, subject, namespace, watchedNeeds(d.Config))
+	})
+	own := d.rightsIn(ctx, "state namespace "+d.StateNamespace, d.StateNamespace, stateNeeds(d.Config))
+	return append(own, slices.Concat(watched...)...)
+}
+
+func (d Doctor) rightsIn(ctx context.Context, subject, namespace string, needs []need) []Check {
+	role := "Role in " + namespace
+	if namespace == metav1.NamespaceAll {
+		role = "ClusterRole"
+	}
+	var checks []Check
+	for _, n := range needs {
+		var missing []string
+		for _, verb := range n.verbs {
+			allowed, err := d.may(ctx, authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: n.group, Resource: n.resource, Name: n.name})
+			if err != nil {
+				return append(checks, Check{areaRights, subject, Failed, "cannot ask: " + err.Error(), "check the API server and the credentials for it, then run doctor again"})
+			} else if !allowed {
+				missing = append(missing, verb)
+			}
+		}
+		if verbs := strings.Join(missing, ", "); verbs != "" {
+			checks = append(checks, Check{areaRights, subject, Failed, fmt.Sprintf("may not %s %s, which %s needs", verbs, n.resource, n.purpose),
+				fmt.Sprintf("upgrade the chart with this configuration, or add {apiGroups: [%q], resources: [%s], verbs: [%s]} to pinwatch's %s", n.group, n.resource, verbs, role)})
+		}
+	}
+	if len(checks) == 0 {
+		return []Check{{Area: areaRights, Subject: subject, Status: OK, Detail: "has all that this configuration needs"}}
+	}
+	return checks
+}
+
+func (d Doctor) may(ctx context.Context, action authorizationv1.ResourceAttributes) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	review, err := d.Cluster.Typed.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+		&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &action}}, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
+}
