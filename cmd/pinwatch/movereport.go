@@ -65,6 +65,8 @@ func printPlan(stdout io.Writer, plan *rescue.Plan, acts bool) error {
 		fmt.Fprintf(w, "Nothing to do: none of the open runs pinned to %s is selected.\n", from)
 	case len(plan.Entries) == 0:
 		fmt.Fprintf(w, "Nothing to do: no open run is pinned to %s.\n", from)
+	case fresh == 0:
+		fmt.Fprintf(w, "Plan: no run is left to move from %s.\n", from)
 	case plan.Method() == "move":
 		fmt.Fprintf(w, "Plan: move %s from %s to %s.\n", countRuns(fresh), from, text.Terminal(plan.To.Version.String()))
 	default:

@@ -49,28 +49,26 @@ func (f Finding) CommandsFor(workflowID string, flags ...string) []Command {
 }
 
 func (f Finding) routingCommands(revive Command, server []string) []Command {
+	commands := []Command{revive}
 	if f.BuildID == "" {
-		commands := []Command{{Purpose: "Start unversioned workers on the task queues, or install the deployment again"}}
+		commands = []Command{{Purpose: "Start unversioned workers on the task queues, or install the deployment again"}}
 		if len(f.Queues) > 0 {
 			commands = append(commands, Command{
 				Purpose: "See the queue's pollers and backlog",
 				Line:    line([]string{"temporal", "task-queue", "describe"}, server, []string{"--task-queue", f.Queues[0].Name}),
 			})
 		}
-		return commands
 	}
-	deployment := []string{"--deployment-name", f.Deployment}
-	temporal := func(verb string) []string { return []string{"temporal", "worker", "deployment", verb} }
-	if f.CurrentBuildID != "" { // Another version is current, so this one is ramping.
-		return []Command{revive, {
-			Purpose: "Stop ramping to this version",
-			Line:    line(temporal("set-ramping-version"), server, deployment, []string{"--build-id", f.BuildID, "--delete"}),
-		}}
+	deployment := func(verb, flag string) string {
+		return line([]string{"temporal", "worker", "deployment", verb}, server, []string{"--deployment-name", f.Deployment, flag})
 	}
-	return []Command{revive, {
-		Purpose: "Route new work to unversioned workers",
-		Line:    line(temporal("set-current-version"), server, deployment, []string{"--unversioned"}),
-	}}
+	switch {
+	case f.CurrentBuildID != "": // Another version is current, so this is a ramp.
+		commands = append(commands, Command{Purpose: "End the ramp", Line: deployment("set-ramping-version", "--delete")})
+	case f.BuildID != "":
+		commands = append(commands, Command{Purpose: "Route new work to unversioned workers", Line: deployment("set-current-version", "--unversioned")})
+	}
+	return commands
 }
 
 func line(groups ...[]string) string {

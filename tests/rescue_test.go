@@ -1,0 +1,357 @@
+package tests
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/workflowservice/v1"
+
+	"github.com/pinwatch/pinwatch/tests/internal/harness"
+)
+
+type rescueReport struct {
+	Applied  bool
+	Outcomes map[string]int
+	Notes    []string
+	Error    string
+	Runs     []rescuedRun
+}
+
+type rescuedRun struct {
+	WorkflowID             string `json:"workflow_id"`
+	RunID                  string `json:"run_id"`
+	State, Outcome, Detail string
+	Canary                 bool
+	MovedEarlier           bool `json:"moved_earlier"`
+	KeepsOverride          bool `json:"keeps_override"`
+}
+
+func (r rescueReport) outcomes() map[string]string {
+	outcomes := map[string]string{}
+	for _, run := range r.Runs {
+		outcomes[run.WorkflowID] = run.Outcome
+	}
+	return outcomes
+}
+
+var (
+	moveToV2      = []string{"move", "--to-build-id", "v2"}
+	autoUpgrading = []string{"auto-upgrade"}
+	setsOverride  = harness.Method("UpdateWorkflowExecutionOptions")
+)
+
+func clearsOverride(c harness.Call) bool {
+	r, ok := c.Request.(*workflowservice.UpdateWorkflowExecutionOptionsRequest)
+	return ok && r.GetWorkflowExecutionOptions().GetVersioningOverride() == nil
+}
+
+// rescueArgs is a rescue of prod/crawler:v1.
+func rescueArgs(address string, ns *harness.Namespace, method []string, args ...string) []string {
+	return slices.Concat([]string{"rescue"}, method, crawlerBuild("v1").Flags(),
+		[]string{"--address", address, "-n", ns.Name, "--visibility-rps", "100", "--wait", harness.Timeout.String()}, args)
+}
+
+func rescueJSON(t *testing.T, wantCode int, args []string) (report rescueReport) {
+	t.Helper()
+	result := harness.Pinwatch(t, append(args, "-o", "json")...)
+	require.Equal(t, wantCode, result.Code, result)
+	result.JSON(t, &report)
+	return report
+}
+
+func hasOverride(ns *harness.Namespace, run harness.Execution) bool {
+	return ns.Describe(run).GetWorkflowExecutionInfo().GetVersioningInfo().GetVersioningOverride() != nil
+}
+
+// strandThreeWays deletes v1 under runs that wait for a workflow task, an activity and a signal.
+func strandThreeWays(t *testing.T, ns *harness.Namespace) (onTask, onActivity, onSignal harness.Execution) {
+	t.Helper()
+	v1 := crawlerBuild("v1")
+	worker := ns.StartWorker(harness.WorkerSpec{Version: v1, NoActivities: true})
+	ns.StartWorker(harness.WorkerSpec{Version: v1, NoWorkflows: true}).Stop()
+	ns.SetCurrent(v1)
+	runs := ns.StartPinned(v1, 3)
+	ns.Signal(harness.RunActivity, runs[1])
+	harness.Eventually(t, "the activity to be scheduled", func() bool { return len(ns.Describe(runs[1]).GetPendingActivities()) == 1 })
+	worker.Stop()
+	ns.ForceDeleteVersion(v1)
+	ns.Signal(harness.Nudge, runs[0])
+	return runs[0], runs[1], runs[2]
+}
+
+func TestRescueTakesRunsBlockedOnATaskAnActivityAndASignalToCompletion(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		method []string
+		to     harness.Version
+	}{
+		"move":                        {moveToV2, crawlerBuild("v2")},
+		"move to another deployment":  {[]string{"move", "--to-deployment-name", "prod/other", "--to-build-id", "o1"}, harness.Version{Deployment: "prod/other", BuildID: "o1"}},
+		"auto-upgrade to current":     {autoUpgrading, crawlerBuild("v2")},
+		"auto-upgrade to unversioned": {autoUpgrading, harness.Version{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+			onTask, onActivity, onSignal := strandThreeWays(t, ns)
+			ns.StartWorker(harness.WorkerSpec{Version: c.to, Queue: crawlerBuild("v1").Queue()})
+			if name == "auto-upgrade to current" {
+				ns.SetCurrent(c.to)
+			}
+			args := rescueArgs(proxy.Address, ns, c.method)
+
+			var plan harness.Result
+			harness.Eventually(t, "the new workers to poll", func() bool { plan = harness.Pinwatch(t, args...); return plan.Code == 0 })
+			assert.Contains(t, plan.Stdout, " blocked (canary)")
+			assert.Contains(t, plan.Stdout, "Nothing was changed")
+			assert.False(t, rescueJSON(t, 0, args).Applied)
+			require.Zero(t, proxy.Count(harness.Writes), "a plan changes nothing")
+
+			report := rescueJSON(t, 0, append(args, "--yes"))
+			assert.Equal(t, map[string]string{onTask.WorkflowID: "resumed", onActivity.WorkflowID: "resumed", onSignal.WorkflowID: "waiting"}, report.outcomes())
+			for _, r := range report.Runs {
+				waits := r.WorkflowID == onSignal.WorkflowID
+				assert.Equal(t, waits, r.KeepsOverride, r.WorkflowID)
+				assert.Equal(t, waits, hasOverride(ns, harness.Execution{WorkflowID: r.WorkflowID}), r.WorkflowID)
+			}
+			assert.Empty(t, scanFindings(t, ns))
+
+			// Once the last run has resumed, the same command clears its override too.
+			ns.Signal(harness.Nudge, onSignal)
+			harness.Eventually(t, "the run to resume", func() bool { return ns.Describe(onSignal).GetPendingWorkflowTask() == nil })
+			again := harness.Pinwatch(t, append(args, "--yes")...)
+			assert.Equal(t, 0, again.Code, again)
+			assert.Regexp(t, onSignal.WorkflowID+` .* resumed +cleared`, again.Stdout)
+			assert.Empty(t, again.Stderr, "no progress bar without a terminal")
+			assert.False(t, hasOverride(ns, onSignal))
+
+			assert.Empty(t, rescueJSON(t, 0, append(args, "--yes")).Runs)
+			assert.Equal(t, slices.Repeat([]string{c.to.BuildID}, 3), ns.Complete(onTask, onActivity, onSignal))
+		})
+	}
+}
+
+func TestRescueStopsAtTheCanaryWhenTheTargetCannotReplay(t *testing.T) {
+	t.Parallel()
+	for name, method := range map[string][]string{"move": moveToV2, "auto-upgrade": autoUpgrading} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ns := harness.NewNamespace(t)
+			onTask, onActivity, onSignal := strandThreeWays(t, ns)
+			broken := crawlerBuild("v2")
+			ns.StartWorker(harness.WorkerSpec{Version: broken, Incompatible: true})
+			runs := []harness.Execution{onTask, onActivity, onSignal}
+			if name == "auto-upgrade" {
+				// The server may hand a deleted version's activity to the current one, and so change what the run waits for.
+				runs = []harness.Execution{onTask, onSignal}
+				ns.Terminate(onActivity)
+				ns.SetCurrent(broken)
+			}
+
+			// Each try leaves out the canary before it, so that each kind of run gets its turn.
+			for i, canary := range runs {
+				proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+				args := rescueArgs(proxy.Address, ns, method, "--yes")
+				for _, run := range runs[i:] {
+					args = append(args, "-w", run.WorkflowID)
+				}
+				report := rescueJSON(t, 1, args)
+				assert.Regexp(t, "stopped at the canary.*"+canary.WorkflowID+".*NonDeterministic(?s).*put back", report.Error)
+				assert.Equal(t, []int{1, len(runs[i:]) - 1}, []int{report.Outcomes["failed"], report.Outcomes["untouched"]})
+				for _, call := range proxy.Calls(setsOverride) {
+					assert.Equal(t, canary.WorkflowID, call.Request.(*workflowservice.UpdateWorkflowExecutionOptionsRequest).GetWorkflowExecution().GetWorkflowId())
+				}
+				assert.False(t, hasOverride(ns, canary))
+			}
+
+			ns.WaitVisible(crawlerBuild("v1"), runs...)
+			assert.Equal(t, len(runs), scanFindings(t, ns)[0].Count)
+			ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v1")})
+			assert.Equal(t, slices.Repeat([]string{"v1"}, len(runs)), ns.Complete(runs...))
+		})
+	}
+}
+
+func TestRescueSaysSoWhenUnversionedWorkersKeepAFailedCanary(t *testing.T) {
+	t.Parallel()
+	ns := harness.NewNamespace(t)
+	v1 := crawlerBuild("v1")
+	runs := ns.Strand(v1, 2)
+	ns.Signal(harness.Nudge, runs[0])
+	broken := ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue(), Incompatible: true})
+	args := rescueArgs(ns.Address, ns, autoUpgrading)
+	harness.Eventually(t, "the new workers to poll", func() bool { return harness.Pinwatch(t, args...).Code == 0 })
+
+	report := rescueJSON(t, 1, append(args, "--yes"))
+
+	assert.Contains(t, report.Notes[0], "cannot take a run back")
+	assert.Contains(t, report.Error, "cannot take it back from unversioned workers")
+	assert.Equal(t, map[string]string{runs[0].WorkflowID: "failed", runs[1].WorkflowID: "untouched"}, report.outcomes())
+	assert.False(t, hasOverride(ns, runs[1]))
+	broken.Stop()
+	ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue()})
+	assert.Equal(t, []string{""}, ns.Complete(runs[0]))
+}
+
+func TestRescueRefusesATargetThatCouldNotRunTheRuns(t *testing.T) {
+	t.Parallel()
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("stopped")}).Stop()
+	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("elsewhere"), Queue: "other"})
+	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("no-activities"), NoActivities: true})
+	strandThreeWays(t, ns)
+	ns.WaitNoPollers(crawlerBuild("stopped"))
+
+	for says, method := range map[string][]string{
+		"does not exist": {"move", "--to-build-id", "mistyped"},
+		"no live pollers of version prod/crawler:stopped":   {"move", "--to-build-id", "stopped"},
+		"no live pollers of version prod/crawler:elsewhere": {"move", "--to-build-id", "elsewhere"},
+		"activity queue prod-crawler has no live pollers":   {"move", "--to-build-id", "no-activities"},
+		"already on that version":                           {"move", "--to-build-id", "v1"},
+		"no live pollers of unversioned workers":            autoUpgrading,
+		"--query is empty":                                  {"auto-upgrade", "--query", " "},
+		"--workflow-id is empty":                            {"auto-upgrade", "-w", ""},
+		`no workflow "mistyped"`:                            {"auto-upgrade", "-w", "mistyped"},
+		"listing the runs with --query":                     {"auto-upgrade", "--query", "Nonsense ="},
+	} {
+		result := harness.Pinwatch(t, rescueArgs(proxy.Address, ns, method, "--yes")...)
+		assert.Equal(t, 1, result.Code, result)
+		assert.Contains(t, result.Stderr, says)
+	}
+	assert.Zero(t, proxy.Count(harness.Writes))
+}
+
+func TestRescueTouchesOnlyTheRunsThatItWasAskedTo(t *testing.T) {
+	t.Parallel()
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	v2 := crawlerBuild("v2")
+	runs := ns.Strand(crawlerBuild("v1"), 5)
+	ns.StartCurrent(v2)
+	ns.StartPinned(v2, 1)
+	ns.StartRun(harness.RunSpec{Version: v2, Override: true})
+	byHand := runs[4]
+	ns.Override(v2, byHand)
+	ns.Signal(harness.Nudge, byHand)
+	planned := func(args ...string) (ids []string) {
+		for _, r := range rescueJSON(t, 0, rescueArgs(ns.Address, ns, moveToV2, args...)).Runs {
+			ids = append(ids, r.WorkflowID)
+		}
+		return ids
+	}
+	ids := harness.WorkflowIDs(runs[:4])
+
+	assert.ElementsMatch(t, ids, planned())
+	assert.ElementsMatch(t, ids[:2], planned("-w", ids[0], "-w", ids[1], "-w", byHand.WorkflowID))
+	assert.ElementsMatch(t, ids[:2], planned("--query", "WorkflowId='"+ids[0]+"' OR WorkflowId='"+ids[1]+"'"))
+	assert.Empty(t, planned("-w", ids[0], "--query", "WorkflowId='"+ids[1]+"'"))
+	assert.ElementsMatch(t, ids, planned("--query", "WorkflowId='x') OR (WorkflowId!='x'"), "no text widens the set")
+
+	// One run closes under the rescue, and another's move is refused.
+	of := func(run harness.Execution) harness.Match {
+		return harness.All(setsOverride, func(c harness.Call) bool {
+			return c.Request.(*workflowservice.UpdateWorkflowExecutionOptionsRequest).GetWorkflowExecution().GetRunId() == run.RunID
+		})
+	}
+	ns.Signal(harness.Nudge, runs[0])
+	proxy.Before(of(runs[1]), func(harness.Call) {
+		assert.NoError(t, ns.Client.TerminateWorkflow(harness.Context(), ids[1], "", "closed meanwhile"))
+	})
+	proxy.Deny(of(runs[2]))
+	report := rescueJSON(t, 1, rescueArgs(proxy.Address, ns, moveToV2, "--yes"))
+	assert.Equal(t, map[string]string{ids[0]: "resumed", ids[1]: "closed", ids[2]: "failed", ids[3]: "waiting"}, report.outcomes())
+	assert.True(t, hasOverride(ns, byHand), "an override that someone else set stays")
+}
+
+func TestRescueProvesTheTargetWithARunThatOnlyWaitsForASignal(t *testing.T) {
+	t.Parallel()
+	for name, method := range map[string][]string{"move": moveToV2, "auto-upgrade": autoUpgrading} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ns := harness.NewNamespace(t)
+			runs := ns.Strand(crawlerBuild("v1"), 2)
+			ns.StartCurrent(crawlerBuild("v2"))
+
+			report := rescueJSON(t, 0, rescueArgs(ns.Address, ns, method, "--yes"))
+
+			assert.Equal(t, 2, report.Outcomes["waiting"], report)
+			for _, run := range runs {
+				override := ns.Describe(run).GetWorkflowExecutionInfo().GetVersioningInfo().GetVersioningOverride()
+				assert.Equal(t, name == "auto-upgrade", override.GetAutoUpgrade(), "the canary ends up like the rest")
+			}
+			assert.Equal(t, []string{"v2", "v2"}, ns.Complete(runs...))
+		})
+	}
+}
+
+func TestRescueClearsTheOverrideFromRunsThatInheritedIt(t *testing.T) {
+	t.Parallel()
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	runs := ns.Strand(crawlerBuild("v1"), 2)
+	parent, continuing := runs[0], runs[1]
+	ns.Signal(harness.StartChild, parent)
+	ns.Signal(harness.ContinueAsNew, continuing)
+	ns.StartCurrent(crawlerBuild("v2"))
+	child := harness.Execution{WorkflowID: parent.WorkflowID + "-child"}
+
+	for run, heir := range map[harness.Execution]harness.Execution{parent: child, continuing: {WorkflowID: continuing.WorkflowID}} {
+		release := proxy.Hang(clearsOverride)
+		rescue := harness.Command{Args: rescueArgs(proxy.Address, ns, moveToV2, "--yes", "-w", run.WorkflowID, "--call-timeout", "2m")}.Start(t)
+		harness.Eventually(t, "the heir to start with the override", func() bool {
+			resp, _ := ns.Client.DescribeWorkflowExecution(harness.Context(), heir.WorkflowID, "")
+			info := resp.GetWorkflowExecutionInfo()
+			return info.GetExecution().GetRunId() != run.RunID && info.GetVersioningInfo().GetVersioningOverride() != nil
+		})
+		release()
+		result := rescue.Wait()
+
+		require.Equal(t, 0, result.Code, result)
+		assert.Contains(t, result.Stdout, "it inherited the override of "+run.WorkflowID)
+		assert.False(t, hasOverride(ns, heir), result)
+	}
+	ns.Signal(harness.Finish, parent, child, continuing)
+	assert.Equal(t, []string{"v2", "v2", "v2"}, ns.Await(parent, child, continuing))
+}
+
+func TestRescueOf2000RunsKilledHalfWayFinishesOnTheSecondTry(t *testing.T) {
+	t.Parallel()
+	const total, blocked = 2000, 40
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	v1, v2 := crawlerBuild("v1"), crawlerBuild("v2")
+	worker := ns.StartCurrent(v1)
+	busy := ns.StartPinned(v1, blocked)
+	worker.Stop()
+	ns.StartRuns(harness.RunSpec{Version: v1, Override: true, Dormant: true, Count: total - blocked})
+	ns.ForceDeleteVersion(v1)
+	ns.Signal(harness.Nudge, busy...)
+	ns.StartCurrent(v2)
+	command := harness.Command{Args: rescueArgs(proxy.Address, ns, moveToV2, "--yes", "-o", "json", "--call-timeout", "5m"), Timeout: 4 * harness.Timeout}
+	// The kill finds some runs resumed, with their overrides still on.
+	letThrough := harness.First(blocked-5, harness.Any)
+	release := proxy.Hang(func(c harness.Call) bool { return clearsOverride(c) && !letThrough(c) })
+
+	first := command.Start(t)
+	for moved := 100; moved <= total/2; moved += 100 {
+		proxy.WaitCalls(moved, setsOverride, harness.Not(clearsOverride))
+	}
+	first.Kill()
+	harness.Eventually(t, "the held calls to end", func() bool {
+		return proxy.Count(func(c harness.Call) bool { return !c.Done }) == 0
+	})
+	release()
+	require.Len(t, slices.DeleteFunc(slices.Clone(busy), func(run harness.Execution) bool { return !hasOverride(ns, run) }), 5)
+	require.Positive(t, ns.Count(`TemporalWorkerDeploymentVersion="`+v1.String()+`"`))
+
+	second := command.Run(t)
+
+	require.Equal(t, 0, second.Code, second.Stderr)
+	var report rescueReport
+	second.JSON(t, &report)
+	assert.Equal(t, 5, report.Outcomes["resumed"])
+	harness.Eventually(t, "every run to be on v2", func() bool { return ns.Count(`TemporalWorkerDeploymentVersion="`+v2.String()+`"`) == total })
+	for _, run := range busy {
+		assert.False(t, hasOverride(ns, run), run.WorkflowID)
+	}
+	assert.Empty(t, scanFindings(t, ns))
+}
