@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -148,6 +149,8 @@ func onlyDocument(source string) (*yaml.Node, error) {
 	return root, nil
 }
 
+var slashComment = regexp.MustCompile(`(?m)^\s*//`)
+
 func syntaxError(source string, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	fix := `check the indentation, and put quotes around a value that starts with @, * or % or holds ": "`
@@ -155,6 +158,12 @@ func syntaxError(source string, err error) error {
 	case strings.Contains(message, "unknown anchor"):
 		// The library's message repeats the value.
 		message = "a value that starts with * is read as an alias, and there is no such anchor"
+	case strings.HasPrefix(strings.TrimSpace(source), "```"):
+		fix = "remove the ``` lines that were copied with it"
+	case strings.Contains(source, "\u00a0"):
+		fix = "it holds non-breaking spaces, as text copied from a web page can; replace them with plain ones"
+	case slashComment.MatchString(source):
+		fix = "a comment starts with #, not //"
 	case strings.Contains(source, "\n\t"):
 		fix = "indent with spaces, not tabs"
 	}
