@@ -100,6 +100,11 @@ func TestDaemonKeepsItsFindingsWhileScansFail(t *testing.T) {
 			assert.Equal(t, "could not scan for stranded workflows", line.Str("msg"))
 			assert.Regexp(t, fault.cause, line.Str("error"))
 			assert.Equal(t, "Warning", f.WaitEvent("ScanFailed").Type)
+			// Two scans that find nothing would resolve the incident, so see more than that fail.
+			harness.Eventually(t, "three failed scans", func() bool {
+				failed, _ := d.Metric("pinwatch_scans_total", "result", "error")
+				return failed >= 3
+			})
 			status, _ := d.Get("/healthz")
 			assert.Equal(t, http.StatusOK, status)
 			stranded, _ := d.Metric("pinwatch_stranded_executions", "kind", "VersionDeleted")

@@ -78,7 +78,7 @@ func (d *demo) scan() {
 
 func (d *demo) rescue() {
 	heading("The rescue: run the lost build again, from the pod template that pinwatch kept")
-	manifest := d.command(0, slices.Concat([]string{"rescue", "revive"}, d.v1.Flags(), []string{"--state-namespace", d.f.StateNamespace})...)
+	manifest := d.command(0, slices.Concat([]string{"rescue", "revive"}, d.f.Temporal.Flags(), d.v1.Flags())...)
 	say("\n$ kubectl apply -f revived.yaml")
 	applied := d.f.Cluster.Run(d.t, "kubectl", "apply", "-f", harness.WriteFile(d.t, "revived.yaml", manifest))
 	require.Zero(d.t, applied.Code, applied)
