@@ -176,3 +176,22 @@ func TestChartWatchesAllNamespacesWithAClusterRole(t *testing.T) {
 	roles := cluster.Run(t, "kubectl", "get", "clusterroles,clusterrolebindings", "--output", "name")
 	assert.False(t, slices.ContainsFunc(strings.Fields(roles.Stdout), func(name string) bool { return strings.Contains(name, "pinwatch") }))
 }
+
+func TestTheManualsPatchFreesADeletionWhilePinwatchIsDown(t *testing.T) {
+	t.Parallel()
+	f := harness.New(t)
+	_, patch, _ := strings.Cut(deployFile(t, "../docs/install.md"), "--type json -p '")
+	patch, _, _ = strings.Cut(patch, "'")
+	free := func(twd *harness.TWD) harness.Result {
+		twd.Delete()
+		return f.Cluster.Run(t, "kubectl", "patch", "-n", f.Namespace, "temporalworkerdeployment", twd.Name, "--type", "json", "-p", patch)
+	}
+
+	held := f.CreateTWD(harness.TWDSpec{Name: "held", Finalizers: []string{harness.CleanupFinalizer}})
+	require.Zero(t, free(held).Code)
+	held.WaitGone()
+
+	foreign := f.CreateTWD(harness.TWDSpec{Name: "foreign", Finalizers: []string{harness.ControllerFinalizer}})
+	assert.NotZero(t, free(foreign).Code)
+	assert.True(t, foreign.HasFinalizer(harness.ControllerFinalizer))
+}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/app"
 	"github.com/pinwatch/pinwatch/internal/doctor"
 )
@@ -15,11 +14,11 @@ func newDoctorCommand() *cobra.Command {
 	var (
 		kubernetes kubeFlags
 		output     outputFormat
-		configFile string
+		file       configFlag
 		notify     bool
 	)
 	cmd := &cobra.Command{
-		Use:   "doctor --config FILE",
+		Use:   "doctor [--config FILE]",
 		Short: "Test the CRDs, rights, targets and sinks that a configuration needs",
 		Long: `Test the CRDs, rights, targets and sinks that a configuration needs, and say how
 to fix what is wrong. It exits 1 if a check fails, and 0 if there are only warnings.
@@ -29,7 +28,7 @@ pod. It writes nothing to Temporal, and so does not test the right to.`,
 		Example: "  kubectl exec -n pinwatch deploy/pinwatch -- /pinwatch doctor --config /etc/pinwatch/config.yaml --notify",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(configFile)
+			cfg, err := file.load()
 			if err != nil {
 				return err
 			}
@@ -53,9 +52,8 @@ pod. It writes nothing to Temporal, and so does not test the right to.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&configFile, "config", "", "the daemon's configuration file")
+	file.addTo(cmd)
 	cmd.Flags().BoolVar(&notify, "notify", false, "also send a test message to each sink")
-	_ = cmd.MarkFlagRequired("config")
 	kubernetes.addTo(cmd)
 	output.addTo(cmd)
 	return cmd

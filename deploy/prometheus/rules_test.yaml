@@ -47,11 +47,11 @@ tests:
               summary: "2 runs in pay are pinned to prod/a:v1, which has no workers"
               runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
 
-  - name: dead routing fires even with no run counted
+  - name: dead routing fires, and another kind does not
     interval: 1m
     input_series:
       - series: 'pinwatch_stranded_executions{kind="DeadRouting",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
-        values: _x5 0x5
+        values: _x5 3x5
       - series: 'pinwatch_stranded_executions{kind="VersionDeleted",pod="a",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a",build_id="v1"}'
         values: 6x10
     alert_rule_test:

@@ -26,12 +26,11 @@ groups:
           summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} are pinned to {{ $labels.deployment }}:{{ $labels.build_id }}, which has no workers"
           runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
 
-      # Tasks can wait on dead routing without a run that can be counted, so a zero fires too.
       - alert: PinwatchDeadRouting
         expr: |
           max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (
             max_over_time(pinwatch_stranded_executions{kind="DeadRouting"}[2m])
-          )
+          ) > 0
         labels:
           severity: critical
         annotations:
