@@ -117,7 +117,11 @@ func (j *job) drain(ctx context.Context) error {
 		total, errs = total+count, append(errs, err)
 	}
 	until := j.rec.DrainUntil.Format(time.RFC3339)
-	status := fmt.Sprintf("draining: waiting for %d open pinned runs to finish, until %s", total, until)
+	runs := "runs"
+	if total == 1 {
+		runs = "run"
+	}
+	status := fmt.Sprintf("draining: waiting for %d open pinned %s to finish, until %s", total, runs, until)
 	err := errors.Join(errs...)
 	if err != nil {
 		status = "draining: could not count the open pinned runs; waiting until " + until

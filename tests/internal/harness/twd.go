@@ -179,3 +179,6 @@ func (w *TWD) Uninstall() {
 	w.Connection.Delete()
 	w.Delete()
 }
+
+// TWD returns a handle on a TWD that something else creates, such as Helm.
+func (f *Fixture) TWD(s TWDSpec) *TWD { return f.twd(s) }
