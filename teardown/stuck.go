@@ -69,7 +69,7 @@ func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Com
 	case j.v.awaitsPromotion() && j.v.temporalKnown && !j.rec.MayManage:
 		return "The TWD is back, but no version was made current again, so new work goes to unversioned workers.",
 			[]incident.Command{{Purpose: "Make the returned version current (check the build ID first)", Line: j.promoteCommand()}}
-	case j.problem != nil && j.presence == held:
+	case j.problem != nil && j.v.overdue():
 		return "pinwatch cannot release the TWD: " + j.problem.Error(), []incident.Command{
 			{Purpose: "Remove pinwatch's finalizers, with rights of your own", Line: text.Shell(
 				"pinwatch", "release", "--state-namespace", j.e.o.StateNamespace, "--k8s-namespace", object.Namespace)},

@@ -33,7 +33,7 @@ var dynamicConfig = []string{
 	fmt.Sprintf("matching.PollerHistoryTTL=%q", PollerTTL),
 	`matching.longPollExpirationInterval="3s"`,
 	`matching.wv.VersionDrainageStatusVisibilityGracePeriod="1s"`,
-	`matching.wv.VersionDrainageStatusRefreshInterval="1s"`,
+	`matching.wv.VersionDrainageStatusRefreshInterval="5s"`, // Each refresh runs a workflow task and an activity.
 	`frontend.WorkflowPauseEnabled=true`,
 	`history.workflowIdReuseMinimalInterval="0s"`,
 

@@ -1,0 +1,52 @@
+package kube
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+)
+
+func object(t *testing.T, text string) *unstructured.Unstructured {
+	u := &unstructured.Unstructured{}
+	require.NoError(t, yaml.Unmarshal([]byte(text), &u.Object))
+	return u
+}
+
+func TestMalformedSpecIsNamedAndTheMetadataKept(t *testing.T) {
+	for spec, want := range map[string]string{
+		`null`: "spec.workerOptions.connectionRef.name must be set",
+		`{workerOptions: {connectionRef: temporal}}`:                         "spec.workerOptions.connectionRef.name must be a string",
+		`{workerOptions: {connectionRef: {name: c}, temporalNamespace: 12}}`: "spec.workerOptions.temporalNamespace must be a string",
+	} {
+		twd := decodeTWD(OldTWD, object(t, "{metadata: {name: a, finalizers: ["+TWDFinalizer+"]}, spec: "+spec+"}"))
+		assert.Equal(t, want, twd.Malformed)
+		assert.True(t, twd.Held())
+	}
+	both := decodeConnection(OldConnection, object(t, `spec: {hostPort: "a:1", mutualTLSSecretRef: {name: a}, apiKeySecretRef: {name: b, key: k}}`))
+	assert.Contains(t, both.Malformed, "only one")
+}
+
+func TestFluxReleaseIsPreferredToTheHelmReleaseThatItMade(t *testing.T) {
+	twd := decodeTWD(NewTWD, object(t, `metadata:
+  labels: {helm.toolkit.fluxcd.io/name: crawler, helm.toolkit.fluxcd.io/namespace: flux-system}
+  annotations: {meta.helm.sh/release-name: crawler, meta.helm.sh/release-namespace: prod}`))
+	assert.Equal(t, "Flux HelmRelease flux-system/crawler", twd.Object().Release)
+}
+
+func TestDrainAnnotationIsBoundedAndFallsBackWhenBad(t *testing.T) {
+	for value, want := range map[string]struct {
+		timeout time.Duration
+		bad     bool
+	}{
+		"": {time.Minute, false}, "0s": {0, false}, "1d": {24 * time.Hour, false},
+		"4d": {72 * time.Hour, true}, "-1h": {time.Minute, true}, "soon": {time.Minute, true},
+	} {
+		timeout, err := (&TWD{Drain: value}).DrainTimeout(time.Minute)
+		assert.Equal(t, want.timeout, timeout, value)
+		assert.Equal(t, want.bad, err != nil, value)
+	}
+}
