@@ -31,8 +31,8 @@ type Options struct {
 	Released func(ctx context.Context, namespace string) bool
 	// Vacated is told the queues whose new work now goes to unversioned workers.
 	Vacated func(context.Context, targets.Site, []incident.Queue)
-	// Ended is told the target of each teardown that has its result.
-	Ended func(incident.Target)
+	// Ended is told the site of each teardown that has its result.
+	Ended func(targets.Site)
 	// Open is told the number of open teardowns when it changes.
 	Open func(int)
 }

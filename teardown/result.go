@@ -46,7 +46,7 @@ func (j *job) announce(ctx context.Context) error {
 	j.rec.Announced = true
 	j.e.setIncidents(j, nil)
 	if j.rec.Known() {
-		j.e.o.Ended(j.rec.Target)
+		j.e.o.Ended(j.rec.Site)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ func newRescueCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(
+		newReviveCommand(),
 		newMoveCommand(),
 		newAutoUpgradeCommand(),
 	)

@@ -7,7 +7,9 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/detector"
+	"github.com/pinwatch/pinwatch/internal/guard"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/tracker"
 	"github.com/pinwatch/pinwatch/teardown"
@@ -38,10 +40,17 @@ func (d *daemon) lead(ctx context.Context) {
 			metrics.ForgetTarget(target)
 		},
 	})
+	templates := revive.NewKeeper(revive.Options{
+		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, Logger: d.logger, SiteOf: d.watcher.SiteOf,
+	})
 	engine = teardown.New(teardown.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry,
 		Reporter: incidents, Watcher: d.watcher, Logger: d.logger,
-		Released: d.released.Released, Vacated: memory.Vacate, Ended: d.scanSoon, Open: metrics.SetOpenTeardowns,
+		Released: d.released.Released, Vacated: memory.Vacate, Open: metrics.SetOpenTeardowns,
+		Ended: func(site targets.Site) {
+			d.scanSoon(site.Target)
+			templates.TornDown(site)
+		},
 	})
 	schedule, _ := config.ParseSchedule(d.cfg.Detector.Schedule) // Checked when the configuration was loaded.
 	scheduler := detector.NewScheduler(detector.SchedulerOptions{
@@ -66,6 +75,15 @@ func (d *daemon) lead(ctx context.Context) {
 	parts.Go(func() { scheduler.Run(ctx) })
 	parts.Go(func() { d.watcher.Lead(ctx, engine, incidents) })
 	parts.Go(func() { d.reporting.heartbeat(ctx, d.cfg.HeartbeatInterval) })
+	parts.Go(func() { templates.Run(ctx) })
+	if d.cfg.Guard.Enabled {
+		parts.Go(func() {
+			guard.Run(ctx, guard.Options{
+				Schedule: schedule, Discovery: d.cfg.Teardown.RetryInterval, Cluster: d.cluster, Registry: d.registry, Logger: d.logger,
+				Sites: d.watcher.Sites, Released: d.released.Released,
+			})
+		})
+	}
 	parts.Wait()
 }
 

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/revive"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+func newReviveCommand() *cobra.Command {
+	var (
+		cluster kubeFlags
+		request revive.Request
+		output  string
+	)
+	cmd := &cobra.Command{
+		Use:   "revive --deployment-name D --build-id B",
+		Short: "Print a Deployment that runs a lost build again",
+		Long: `Print a plain Deployment that runs a lost build again, from the pod template
+that the daemon kept. Its workers resume the runs pinned to that version, with
+no risk of a replay failure. The worker controller leaves it alone: delete it
+once the runs have finished.
+
+It changes nothing, and calls no Temporal server. The manifest holds any literal
+secret that the template did.`,
+		Example: "  pinwatch rescue revive --deployment-name prod/crawler --build-id v1 | kubectl apply -f -",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			switch {
+			case request.Deployment == "" || request.BuildID == "":
+				return errors.New("give both --deployment-name and --build-id; pinwatch scan and pinwatch incidents show them")
+			case output != "yaml" && output != "text" && output != "json":
+				return errors.New("--output: use yaml or json")
+			case request.Replicas < 1:
+				return errors.New("--replicas must be 1 or more")
+			case request.Address != "":
+				if request.Address, err = config.NormalizeAddress(request.Address); err != nil {
+					return fmt.Errorf("--address: %w", err)
+				}
+			}
+			connected, err := cluster.connect()
+			if err != nil {
+				return err
+			}
+			revival, err := revive.Prepare(cmd.Context(), connected.Typed, cluster.ledgerNamespace(""), request)
+			if err != nil {
+				return err
+			}
+			for _, warning := range revival.Warnings {
+				cmd.PrintErrln("pinwatch: warning:", text.Terminal(warning))
+			}
+			return printManifest(cmd.OutOrStdout(), revival.Deployments, output == "json")
+		},
+	}
+	cluster.addTo(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&request.Deployment, "deployment-name", "", "the worker deployment's name in Temporal (required)")
+	flags.StringVar(&request.BuildID, "build-id", "", "the build to run again (required)")
+	flags.StringVar(&request.Address, "address", "", "prefer the template that was kept for this Temporal address")
+	flags.StringVarP(&request.Namespace, "namespace", "n", "", "use the template that was kept for this Temporal namespace")
+	flags.StringVar(&request.Tenant, "k8s-namespace", "", "use the template of this Kubernetes namespace (default: the one in the deployment's name)")
+	flags.Int32Var(&request.Replicas, "replicas", 1, "how many pods to run")
+	flags.StringVarP(&output, "output", "o", "yaml", "output format: yaml or json")
+	return cmd
+}
+
+// printManifest prints one document: the Deployment, or a List of several.
+func printManifest(w io.Writer, deployments []*appsv1.Deployment, asJSON bool) error {
+	var document any = deployments[0]
+	if len(deployments) > 1 {
+		document = map[string]any{"apiVersion": "v1", "kind": "List", "items": deployments}
+	}
+	if asJSON {
+		return printJSON(w, document)
+	}
+	encoded, err := yaml.Marshal(document)
+	if err == nil {
+		_, err = w.Write(encoded)
+	}
+	return err
+}

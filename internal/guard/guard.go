@@ -1,0 +1,174 @@
+// Package guard keeps the number of open pinned runs in an annotation on each
+// TWD, where an admission policy can read it when the TWD is deleted.
+package guard
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// maxFailures ends a round on a server that fails call after call.
+const maxFailures = 3
+
+// Options connect the guard to the rest of the daemon.
+type Options struct {
+	Schedule cron.Schedule
+	// Discovery is how soon a new target has its first round.
+	Discovery time.Duration
+	Cluster   *kube.Cluster
+	Registry  *targets.Registry
+	Logger    *slog.Logger
+	// Sites returns each TWD that has a known target.
+	Sites func() map[*kube.TWD]targets.Site
+	// Released reports whether `pinwatch release` was run for a namespace.
+	Released func(ctx context.Context, namespace string) bool
+}
+
+// lane counts for the TWDs that share a client, one round after another.
+type lane struct {
+	running atomic.Bool
+	// pinned holds the versions that had runs in the last round. Leaving them out
+	// of the listing makes it one call.
+	pinned  []incident.Version
+	failing bool
+}
+
+// Run annotates until ctx ends. Each lane runs on its own, so a slow target delays no other.
+func Run(ctx context.Context, o Options) {
+	var rounds sync.WaitGroup
+	defer rounds.Wait()
+	lanes := map[targets.Route]*lane{}
+	discovery := time.NewTicker(o.Discovery)
+	defer discovery.Stop()
+	scheduled := time.After(time.Until(o.Schedule.Next(time.Now())))
+	for {
+		all := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-discovery.C:
+		case <-scheduled:
+			all, scheduled = true, time.After(time.Until(o.Schedule.Next(time.Now())))
+		}
+		groups := group(o.Sites())
+		maps.DeleteFunc(lanes, func(route targets.Route, l *lane) bool { return groups[route] == nil && !l.running.Load() })
+		for route, twds := range groups {
+			l, known := lanes[route]
+			if !known {
+				l = &lane{}
+				lanes[route] = l
+			}
+			if (all || !known) && l.running.CompareAndSwap(false, true) {
+				rounds.Go(func() {
+					defer l.running.Store(false)
+					err := l.round(ctx, o, route, twds)
+					if err != nil && !l.failing && ctx.Err() == nil {
+						o.Logger.Warn("could not update the counts of open pinned runs; retrying",
+							"temporal_address", route.Address, "temporal_namespace", route.Namespace, "error", err)
+					}
+					l.failing = err != nil
+				})
+			}
+		}
+	}
+}
+
+// group sorts the live TWDs by lane. Those named after their own namespace share
+// their target's, whose route has no tenant. One that chose another name is
+// counted with its own credentials, or it could learn any deployment's count.
+func group(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
+	groups := map[targets.Route][]*kube.TWD{}
+	for t, site := range sites {
+		if t.Terminating() || !temporal.SafeName(t.Deployment()) {
+			continue
+		}
+		route := site.Route
+		if strings.HasPrefix(t.Deployment(), t.Namespace+"/") {
+			route = targets.Route{Target: site.Target}
+		}
+		groups[route] = append(groups[route], t)
+	}
+	return groups
+}
+
+func (l *lane) round(ctx context.Context, o Options, route targets.Route, twds []*kube.TWD) (err error) {
+	var client *temporal.Client
+	if route.Tenant != "" {
+		client = o.Registry.Client(route)
+	} else if client, err = o.Registry.Reader(ctx, route.Target); err != nil {
+		return err
+	}
+	totals := map[string]*total{}
+	for _, t := range twds {
+		totals[t.Deployment()] = &total{}
+	}
+	err = l.count(ctx, client, totals)
+	for _, t := range twds {
+		if value := totals[t.Deployment()].annotation(t.PinnedRuns); value != t.PinnedRuns && !o.Released(ctx, t.Namespace) {
+			err = cmp.Or(err, o.Cluster.Annotate(ctx, &t.Meta, kube.PinnedRunsAnnotation, value))
+		}
+	}
+	return err
+}
+
+// count fills in the total of each deployment, and returns the first failure.
+func (l *lane) count(ctx context.Context, client *temporal.Client, totals map[string]*total) error {
+	found, listErr := client.PinnedVersions(ctx, l.pinned)
+	for _, t := range totals {
+		t.partial = listErr != nil
+	}
+	versions, err, failures := slices.Concat(l.pinned, found), listErr, 0
+	l.pinned = nil
+	for _, v := range versions {
+		t := totals[v.Deployment]
+		if t == nil {
+			continue
+		}
+		if failures < maxFailures {
+			pinned, countErr := client.CountPinned(ctx, v)
+			if countErr == nil {
+				if t.runs += pinned.Count; pinned.Count > 0 {
+					l.pinned = append(l.pinned, v)
+				}
+				continue
+			}
+			err, failures = cmp.Or(err, countErr), failures+1
+		}
+		t.partial = true
+	}
+	return err
+}
+
+// total is one deployment's open pinned runs.
+type total struct {
+	runs int64
+	// partial says that there may be more.
+	partial bool
+}
+
+// annotation returns the value that should follow old. A partial total only ever raises it.
+func (t *total) annotation(old string) string {
+	before, _ := strconv.ParseInt(old, 10, 64) // What is not a number counts as none.
+	switch {
+	case t.partial && t.runs <= max(before, 0):
+		return old
+	case t.runs == 0:
+		return ""
+	}
+	return strconv.FormatInt(t.runs, 10)
+}

@@ -1,0 +1,133 @@
+package revive
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
+)
+
+// Request names a version to run again.
+type Request struct {
+	incident.Version
+	// The target's address and namespace, and the tenant, each narrow the choice unless empty.
+	incident.Target
+	// Tenant is the Kubernetes namespace that the version ran in.
+	Tenant   string
+	Replicas int32
+}
+
+// Revival is what runs a version again.
+type Revival struct {
+	// Deployments holds one for each that the version had, which is nearly always one.
+	Deployments []*appsv1.Deployment
+	Warnings    []string
+}
+
+// template is a stored pod template.
+type template struct {
+	record
+	pod corev1.PodTemplateSpec
+}
+
+// Prepare makes the Deployments for a version from its kept templates. It changes nothing.
+func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace string, request Request) (Revival, error) {
+	var found []template
+	var unreadable []error
+	err := store{cluster.CoreV1().Secrets(stateNamespace)}.each(ctx, &request.Version, func(secret *corev1.Secret) {
+		r, err := decode(secret)
+		t := template{record: r}
+		if err == nil && (json.Unmarshal(secret.Data[templateKey], &t.pod) != nil || len(t.pod.Spec.Containers) == 0) {
+			err = corrupt(secret.Name)
+		}
+		if err != nil {
+			unreadable = append(unreadable, err)
+		} else if r.version() == request.Version {
+			found = append(found, t)
+		}
+	})
+	switch {
+	case err != nil:
+		return Revival{}, err
+	case len(found) == 0 && len(unreadable) > 0:
+		return Revival{}, errors.Join(unreadable...)
+	case len(found) == 0:
+		return Revival{}, fmt.Errorf("no pod template of %s is kept in the namespace %s: check the names and --state-namespace.\n"+
+			"A template is kept only if the daemon saw the version's Deployment with kubernetes.keepPodTemplates on; "+
+			"without one, use pinwatch rescue move", request.Version, stateNamespace)
+	}
+	slices.SortFunc(found, func(a, b template) int {
+		return cmp.Or(cmp.Compare(a.flags(), b.flags()), cmp.Compare(a.Child, b.Child))
+	})
+	chosen, warnings, err := choose(found, request)
+	if err != nil {
+		return Revival{}, err
+	}
+	revival := Revival{Warnings: warnings}
+	for _, err := range unreadable {
+		revival.Warnings = append(revival.Warnings, err.Error())
+	}
+	var needs []need
+	for _, t := range chosen {
+		d := t.deployment(request.Replicas)
+		revival.Deployments, needs = append(revival.Deployments, d), append(needs, needsOf(&d.Spec.Template.Spec)...)
+	}
+	revival.Warnings = append(revival.Warnings, missing(ctx, cluster, chosen[0].Tenant, needs)...)
+	return revival, nil
+}
+
+// choose returns the templates of one tenant on one target, or says how to pick one.
+func choose(found []template, request Request) (chosen []template, warnings []string, err error) {
+	narrow := func(from []template, want string, of func(template) string) []template {
+		return slices.DeleteFunc(slices.Clone(from), func(t template) bool { return want != "" && of(t) != want })
+	}
+	// Any TWD can name any deployment, so another namespace's template is used only when asked for.
+	tenant := request.Tenant
+	if prefix, _, named := strings.Cut(request.Deployment, "/"); named && tenant == "" {
+		tenant = prefix
+	}
+	chosen = narrow(found, tenant, func(t template) string { return t.Tenant })
+	chosen = narrow(chosen, request.Namespace, func(t template) string { return t.Namespace })
+	// An alert names one of a server's addresses, which need not be the Connection's.
+	if exact := narrow(chosen, request.Address, func(t template) string { return t.Address }); len(exact) > 0 {
+		chosen = exact
+	}
+	if len(chosen) == 0 {
+		return nil, nil, fmt.Errorf("no pod template of %s is kept for that Kubernetes and Temporal namespace. If you trust one of these, ask for it:\n%s",
+			request.Version, choices(found))
+	}
+	first := chosen[0]
+	if first.flags() != chosen[len(chosen)-1].flags() {
+		return nil, nil, fmt.Errorf("several pod templates of %s are kept. Choose one:\n%s", request.Version, choices(chosen))
+	}
+	if request.Address != "" && first.Address != request.Address {
+		warnings = append(warnings, fmt.Sprintf("these workers reached Temporal at %s: check that %s is the same server", first.Address, request.Address))
+	}
+	if tenant == "" {
+		warnings = append(warnings, fmt.Sprintf("the template is that of %s in the namespace %s: check that the deployment was theirs", first.Child, first.Tenant))
+	}
+	return chosen, warnings, nil
+}
+
+// flags returns the flags that choose the template.
+func (t template) flags() string {
+	return text.Shell("--k8s-namespace", t.Tenant, "--address", t.Address, "--namespace", t.Namespace)
+}
+
+func choices(templates []template) string {
+	var lines []string
+	for _, t := range templates {
+		lines = append(lines, "  "+t.flags())
+	}
+	return strings.Join(slices.Compact(lines), "\n")
+}

@@ -1,0 +1,259 @@
+package revive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+const (
+	firstRetry = 50 * time.Millisecond
+	// siteRetries is how often a child that was seen before its TWD is tried again at once.
+	siteRetries = 5
+	// longIntervals, in retry intervals, is an hour by default. It is the longest
+	// wait between two looks at a version, and how often the Secrets are listed.
+	longIntervals = 360
+)
+
+var errNoSite = errors.New("the owner's target is not known")
+
+// Options connect a Keeper to the rest of the daemon.
+type Options struct {
+	Config         config.Config
+	StateNamespace string
+	Cluster        *kube.Cluster
+	Registry       *targets.Registry
+	Logger         *slog.Logger
+	// SiteOf returns the site of the TWD with a UID.
+	SiteOf func(uid string) targets.Site
+}
+
+// Keeper stores the pod template of every child Deployment, and drops it once
+// the child and the version are gone and no run is pinned to the version.
+type Keeper struct {
+	o     Options
+	store store
+	// informers is keyed by watched namespace, and fixed before any work starts.
+	informers map[string]cache.SharedIndexInformer
+	queue     workqueue.TypedRateLimitingInterface[cache.ObjectName]
+	// writing is held from reading the state that a write to the store rests on, to its end.
+	writing sync.Mutex
+
+	mu sync.Mutex
+	// kept is what the store holds, by Secret name.
+	kept map[string]*entry
+	// unreadable holds the names of the Secrets to leave alone.
+	unreadable map[string]bool
+	// checking holds the targets that have a check under way.
+	checking map[incident.Target]bool
+}
+
+// NewKeeper returns a keeper for one term of leadership.
+func NewKeeper(options Options) *Keeper {
+	return &Keeper{
+		o: options, store: store{options.Cluster.Typed.CoreV1().Secrets(options.StateNamespace)},
+		informers: map[string]cache.SharedIndexInformer{}, checking: map[incident.Target]bool{},
+	}
+}
+
+// Run keeps templates until ctx ends. It returns at once if that is turned off.
+func (k *Keeper) Run(ctx context.Context) {
+	if !k.o.Config.Kubernetes.KeepPodTemplates {
+		return
+	}
+	interval := k.o.Config.Teardown.RetryInterval
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	tick := func() bool {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+		return ctx.Err() == nil
+	}
+	err := k.load(ctx)
+	if err != nil && ctx.Err() == nil {
+		k.o.Logger.Warn("could not read the kept pod templates; retrying", "error", err)
+	}
+	for ; err != nil; err = k.load(ctx) {
+		if !tick() {
+			return
+		}
+	}
+
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	k.queue = workqueue.NewTypedRateLimitingQueue(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, max(firstRetry, 6*interval)))
+	defer k.queue.ShutDown()
+	for _, namespace := range kube.Scope(k.o.Config.Kubernetes.Namespaces) {
+		k.informers[namespace] = k.newInformer(namespace)
+	}
+	for _, informer := range k.informers {
+		parts.Go(func() { informer.RunWithContext(ctx) })
+	}
+	parts.Go(func() { k.work(ctx) })
+	for ticks := 1; tick(); ticks++ {
+		if ticks%longIntervals == 0 {
+			_ = k.load(ctx) // It only finds Secrets that a person has deleted or repaired.
+		}
+		k.sweep(ctx, &parts)
+	}
+}
+
+func (k *Keeper) deployments(namespace string) dynamic.ResourceInterface {
+	return k.o.Cluster.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
+}
+
+func (k *Keeper) newInformer(namespace string) cache.SharedIndexInformer {
+	informer := kube.TrimmingInformer(k.deployments(namespace), kube.ChildBuildLabel, cache.Indexers{}, func(u *unstructured.Unstructured) runtime.Object {
+		c, _ := split(u)
+		return c
+	})
+	enqueue := func(object any) { k.queue.Add(cache.MetaObjectToName(object.(*child))) }
+	// Adding a handler fails only on an informer that has stopped.
+	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, after any) { enqueue(after) }})
+	return informer
+}
+
+// cached returns a Deployment that a TWD owns, or nil. It is not known until
+// its namespace has been listed, nor ever in one that is not watched.
+func (k *Keeper) cached(name cache.ObjectName) (c *child, known bool) {
+	informer := k.informers[name.Namespace]
+	if informer == nil {
+		informer = k.informers[metav1.NamespaceAll]
+	}
+	if informer == nil {
+		return nil, false
+	}
+	known = informer.HasSynced()
+	object, _, _ := informer.GetStore().GetByKey(name.String()) // An in-memory store has no errors.
+	if c, _ = object.(*child); c == nil || c.owner == "" {
+		return nil, known
+	}
+	return c, true
+}
+
+func (k *Keeper) load(ctx context.Context) error {
+	k.writing.Lock()
+	defer k.writing.Unlock()
+	kept, unreadable := map[string]*entry{}, map[string]bool{}
+	err := k.store.each(ctx, nil, func(secret *corev1.Secret) {
+		if r, err := decode(secret); err == nil {
+			kept[secret.Name] = &entry{record: r}
+		} else if unreadable[secret.Name] = true; !k.unreadable[secret.Name] {
+			k.o.Logger.Warn("a kept pod template cannot be read, and is left as it is", "error", err)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for name, e := range kept {
+		if old := k.kept[name]; old != nil && old.record == e.record {
+			kept[name] = old
+		}
+	}
+	k.kept, k.unreadable = kept, unreadable
+	return nil
+}
+
+func (k *Keeper) work(ctx context.Context) {
+	for failing := false; ; {
+		name, shutdown := k.queue.Get()
+		if shutdown || ctx.Err() != nil {
+			return
+		}
+		written, err := k.keep(ctx, name)
+		noSite := errors.Is(err, errNoSite)
+		if err == nil || (noSite && k.queue.NumRequeues(name) >= siteRetries) {
+			k.queue.Forget(name) // A sweep notices when the site becomes known.
+		} else {
+			k.queue.AddRateLimited(name)
+		}
+		if err != nil && !noSite && !failing && ctx.Err() == nil {
+			failing = true
+			k.o.Logger.Warn("could not keep a pod template; retrying", "k8s_namespace", name.Namespace, "k8s_name", name.Name, "error", err)
+		}
+		failing = failing && !written
+		k.queue.Done(name)
+	}
+}
+
+// keep stores a child's template, unless the store has it.
+func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool, err error) {
+	k.writing.Lock()
+	defer k.writing.Unlock()
+	c, _ := k.cached(name)
+	if _, stale, err := k.stale(c); !stale {
+		return false, err
+	}
+	callCtx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	// A listing needs no right beyond those of the watch.
+	list, err := k.deployments(name.Namespace).List(callCtx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name.Name).String(),
+	})
+	if err != nil {
+		return false, fmt.Errorf("read the Deployment: %w", err)
+	} else if len(list.Items) == 0 {
+		return false, nil
+	}
+	c, template := split(&list.Items[0])
+	r, stale, err := k.stale(c)
+	if !stale {
+		return false, err
+	}
+	if err := k.store.put(ctx, r, template); err != nil {
+		return false, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.kept[r.secretName()] = &entry{record: r}
+	return true, nil
+}
+
+// recordOf returns what the store should hold for a child.
+func (k *Keeper) recordOf(c *child) (record, error) {
+	site := k.o.SiteOf(c.owner)
+	// An owner reference can name the UID of another namespace's TWD.
+	if !site.Known() || site.Tenant != c.Namespace {
+		return record{}, errNoSite
+	}
+	return c.recordAt(site), nil
+}
+
+// stale reports whether the store lacks a child's template as it is now.
+func (k *Keeper) stale(c *child) (r record, stale bool, err error) {
+	if c == nil || c.owner == "" {
+		return r, false, nil
+	}
+	if r, err = k.recordOf(c); err != nil || !temporal.SafeName(r.Deployment) || r.BuildID == "" {
+		return r, false, err
+	}
+	name := r.secretName()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	e := k.kept[name]
+	return r, !k.unreadable[name] && (e == nil || e.record != r), nil
+}
