@@ -84,7 +84,7 @@ func setAck(cmd *cobra.Command, cluster *kube.Cluster, namespace, id string, ack
 		return err
 	}
 	if output.isJSON() {
-		return printJSON(cmd.OutOrStdout(), viewOf(stored))
+		return printJSON(cmd.OutOrStdout(), viewOf(stored, namespace))
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Incident %s %s.\n", id, done)
 	return err

@@ -34,14 +34,14 @@ type incidentView struct {
 	Commands   []incident.Command  `json:"commands"`
 }
 
-func viewOf(i incident.Incident) incidentView {
+func viewOf(i incident.Incident, stateNamespace string) incidentView {
 	view := incidentView{
 		Finding: i.Finding, Status: "resolved", Revision: i.Revision, OpenedAt: i.OpenedAt, ResolvedAt: i.ResolvedAt,
 		History: i.History, Commands: []incident.Command{},
 	}
 	view.Runs, view.Remedy = append([]incident.Run{}, i.Runs...), nil
 	if i.Open() {
-		view.Status, view.Commands = "open", append(view.Commands, i.Commands()...)
+		view.Status, view.Commands = "open", append(view.Commands, i.CommandsIn(kube.StateFlags(stateNamespace))...)
 	}
 	if i.Acknowledged(time.Now()) {
 		view.Status, view.Ack = "acknowledged", i.Ack
@@ -95,9 +95,9 @@ func showIncident(ctx context.Context, w io.Writer, cluster *kube.Cluster, names
 		return err
 	}
 	if output.isJSON() {
-		err = printJSON(w, viewOf(stored))
+		err = printJSON(w, viewOf(stored, namespace))
 	} else {
-		printIncidentText(w, viewOf(stored))
+		printIncidentText(w, viewOf(stored, namespace))
 	}
 	if err == nil && stored.Open() {
 		return errFindings
@@ -120,7 +120,7 @@ func listIncidents(ctx context.Context, w io.Writer, cluster *kube.Cluster, name
 			outcome = errFindings
 		}
 		if stored.Open() || all {
-			list.Incidents = append(list.Incidents, viewOf(stored))
+			list.Incidents = append(list.Incidents, viewOf(stored, namespace))
 		}
 	}
 	slices.SortFunc(list.Incidents, func(a, b incidentView) int { return cmp.Or(b.OpenedAt.Compare(a.OpenedAt), cmp.Compare(a.ID, b.ID)) })

@@ -1,6 +1,11 @@
 package incident
 
-import "github.com/pinwatch/pinwatch/internal/text"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pinwatch/pinwatch/internal/text"
+)
 
 // Command is a step that a person can take.
 type Command struct {
@@ -16,21 +21,25 @@ func (f Finding) Commands(flags ...string) []Command { return f.CommandsFor("", 
 
 // CommandsFor is Commands with those that move runs narrowed to one workflow, unless its ID is empty.
 func (f Finding) CommandsFor(workflowID string, flags ...string) []Command {
+	return f.commands(workflowID, flags, nil)
+}
+
+// CommandsIn is Commands for a caller that knows the flags which find pinwatch's own namespace.
+func (f Finding) CommandsIn(stateFlags []string) []Command { return f.commands("", nil, stateFlags) }
+
+func (f Finding) commands(workflowID string, flags, stateFlags []string) []Command {
 	if f.Kind == TargetBlind || f.Kind == TeardownStuck {
 		return f.Remedy
 	}
-	server := append([]string{"--address", f.Address, "--namespace", f.Namespace}, flags...)
+	target := []string{"--address", f.Address, "--namespace", f.Namespace}
+	server := slices.Concat(target, flags)
 	version := []string{"--deployment-name", f.Deployment, "--build-id", f.BuildID}
 	revive := Command{
 		Purpose: "Run the same build again (no replay risk)",
-		Line:    line([]string{"pinwatch", "rescue", "revive"}, server, version) + " | kubectl apply -f -",
+		Line:    line([]string{"pinwatch", "rescue", "revive"}, target, version, stateFlags) + " | kubectl apply -f -",
 	}
 	if f.Kind == DeadRouting {
 		return f.routingCommands(revive, server)
-	}
-	target := f.CurrentBuildID
-	if target == "" {
-		target = "LIVE_BUILD_ID"
 	}
 	if workflowID != "" {
 		version = append(version, "--workflow-id", workflowID)
@@ -39,7 +48,7 @@ func (f Finding) CommandsFor(workflowID string, flags ...string) []Command {
 		revive,
 		{
 			Purpose: "Move the runs to a live version (prints a plan; add --yes to act)",
-			Line:    line([]string{"pinwatch", "rescue", "move"}, server, version, []string{"--to-build-id", target}),
+			Line:    line([]string{"pinwatch", "rescue", "move"}, server, version, []string{"--to-build-id", cmp.Or(f.CurrentBuildID, "LIVE_BUILD_ID")}),
 		},
 		{
 			Purpose: "Hand the runs to the current or unversioned workers (prints a plan; add --yes to act)",

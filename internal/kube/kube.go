@@ -65,3 +65,11 @@ func StateNamespace(given string) string {
 	}
 	return DefaultStateNamespace
 }
+
+// StateFlags returns the flags that a command needs to find the ledger in a namespace.
+func StateFlags(namespace string) []string {
+	if namespace == DefaultStateNamespace {
+		return nil
+	}
+	return []string{"--state-namespace", namespace}
+}

@@ -234,7 +234,7 @@ func (r renderer) runs(i *incident.Incident, room int) string {
 // steps returns a section for each command. One that cannot be shown whole is not shown at all.
 func (r renderer) steps(i *incident.Incident, room int) []string {
 	const maxSteps = 6
-	commands := i.Commands()
+	commands := i.CommandsIn(kube.StateFlags(r.stateNamespace))
 	commands = commands[:min(len(commands), maxSteps)]
 	elsewhere := "\nThis command cannot be shown whole here. To print it: " + r.command("incidents", i.ID)
 	sections := make([]string, len(commands))
@@ -271,10 +271,7 @@ func (r renderer) footer(i *incident.Incident) string {
 
 // command spells a pinwatch command that reads the ledger.
 func (r renderer) command(words ...string) string {
-	words = append([]string{"pinwatch"}, words...)
-	if r.stateNamespace != kube.DefaultStateNamespace {
-		words = append(words, "--state-namespace", r.stateNamespace)
-	}
+	words = append(append([]string{"pinwatch"}, words...), kube.StateFlags(r.stateNamespace)...)
 	return "`" + escaper.Replace(text.Shell(words...)) + "`"
 }
 
