@@ -39,7 +39,7 @@ func newReporting(cfg config.Config, cluster *kube.Cluster, stateNamespace strin
 	if otlp != nil {
 		options.Sinks = append(options.Sinks, otlp)
 	}
-	if notifier := slack.New(cfg, stateNamespace); notifier != nil {
+	if notifier := slack.New(cfg, kube.StateFlags(stateNamespace)); notifier != nil {
 		options.Notifiers = append(options.Notifiers, notifier)
 	}
 	options.Metrics = metrics.New(options.SinkNames())

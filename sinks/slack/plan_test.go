@@ -54,7 +54,7 @@ func newBench(t *testing.T, webhook bool) *bench {
 		cfg.Slack.TokenFile = file
 	}
 	require.NoError(t, os.WriteFile(file, []byte(content+"\r\n"), 0o600))
-	b.Notifier = New(cfg, "pinwatch")
+	b.Notifier = New(cfg, nil)
 	return b
 }
 

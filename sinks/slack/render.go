@@ -11,7 +11,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
-	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -23,8 +22,9 @@ const (
 
 // renderer words the messages. It is pure.
 type renderer struct {
-	config         config.Config
-	stateNamespace string
+	config config.Config
+	// stateFlags are the flags that lead a printed command to the ledger.
+	stateFlags []string
 }
 
 // first returns an incident's own message, as it should read now.
@@ -234,7 +234,7 @@ func (r renderer) runs(i *incident.Incident, room int) string {
 // steps returns a section for each command. One that cannot be shown whole is not shown at all.
 func (r renderer) steps(i *incident.Incident, room int) []string {
 	const maxSteps = 6
-	commands := i.CommandsIn(kube.StateFlags(r.stateNamespace))
+	commands := i.CommandsIn(r.stateFlags)
 	commands = commands[:min(len(commands), maxSteps)]
 	elsewhere := "\nThis command cannot be shown whole here. To print it: " + r.command("incidents", i.ID)
 	sections := make([]string, len(commands))
@@ -271,7 +271,7 @@ func (r renderer) footer(i *incident.Incident) string {
 
 // command spells a pinwatch command that reads the ledger.
 func (r renderer) command(words ...string) string {
-	words = append(append([]string{"pinwatch"}, words...), kube.StateFlags(r.stateNamespace)...)
+	words = append(append([]string{"pinwatch"}, words...), r.stateFlags...)
 	return "`" + escaper.Replace(text.Shell(words...)) + "`"
 }
 

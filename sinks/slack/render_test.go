@@ -27,7 +27,7 @@ var (
 func testRenderer(address string) renderer {
 	cfg := config.Default()
 	cfg.Cluster, cfg.Targets = "prod-eu", []config.Target{{Address: address, UIURL: "https://ui.example/"}}
-	return renderer{config: cfg, stateNamespace: "pinwatch"}
+	return renderer{config: cfg}
 }
 
 // incidentWith puts id in every field that names a run, and name in every other that comes from outside.

@@ -26,7 +26,8 @@ type Notifier struct {
 }
 
 // New returns the notifier, or nil if neither a token nor a webhook is given. It makes no call.
-func New(cfg config.Config, stateNamespace string) *Notifier {
+// The commands that it prints find the ledger with stateFlags.
+func New(cfg config.Config, stateFlags []string) *Notifier {
 	c := &client{
 		secret: secret{file: cfg.Slack.TokenFile, variable: "SLACK_BOT_TOKEN"},
 		apiURL: strings.TrimRight(cfg.Slack.APIURL, "/") + "/",
@@ -38,7 +39,7 @@ func New(cfg config.Config, stateNamespace string) *Notifier {
 	if !c.secret.given() {
 		return nil
 	}
-	return &Notifier{renderer: renderer{config: cfg, stateNamespace: stateNamespace}, client: c, announced: map[string][]time.Time{}}
+	return &Notifier{renderer: renderer{config: cfg, stateFlags: stateFlags}, client: c, announced: map[string][]time.Time{}}
 }
 
 // Name implements sinks.Notifier.
