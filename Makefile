@@ -44,7 +44,7 @@ test-blackbox: ## Run the built binary against real Temporal and Kubernetes serv
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -rHo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \
 		echo "$$name"; \
-		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \
+		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "$$(dirname "$$file")" || exit; \
 	done
 
 lint: ## Run golangci-lint and go vet on all code
