@@ -68,12 +68,12 @@ func printPlan(stdout io.Writer, plan *rescue.Plan, acts bool) error {
 	case fresh == 0:
 		fmt.Fprintf(w, "Plan: no run is left to move from %s.\n", from)
 	case plan.Method() == "move":
-		fmt.Fprintf(w, "Plan: move %s from %s to %s.\n", countRuns(fresh), from, text.Terminal(plan.To.Version.String()))
+		fmt.Fprintf(w, "Plan: move %s from %s to %s.\n", text.Count(fresh, "run"), from, text.Terminal(plan.To.Version.String()))
 	default:
-		fmt.Fprintf(w, "Plan: hand %s from %s to the workers that get new work.\n", countRuns(fresh), from)
+		fmt.Fprintf(w, "Plan: hand %s from %s to the workers that get new work.\n", text.Count(fresh, "run"), from)
 	}
 	if earlier > 0 {
-		fmt.Fprintf(w, "An earlier rescue left its override on %s. It is cleared from those that have resumed.\n", countRuns(earlier))
+		fmt.Fprintf(w, "An earlier rescue left its override on %s. It is cleared from those that have resumed.\n", text.Count(earlier, "run"))
 	}
 	for _, r := range plan.Routes {
 		fmt.Fprintf(w, "  %s queue %s goes to %s (pollers: %d)\n", r.Type, text.Terminal(r.Name), text.Terminal(r.Workers()), r.Pollers)
@@ -126,14 +126,7 @@ func printOutcomes(stdout io.Writer, plan *rescue.Plan) error {
 	fmt.Fprintf(w, "\n%d resumed, %d moved and still waiting, %d closed meanwhile, %d failed, %d untouched.\n",
 		n[rescue.Resumed], n[rescue.StillWaiting], n[rescue.Closed], n[rescue.Failed], n[rescue.Untouched])
 	if keep > 0 {
-		fmt.Fprintf(w, "The override stays on %s. Run this command again after they have resumed, to clear it.\n", countRuns(keep))
+		fmt.Fprintf(w, "The override stays on %s. Run this command again after they have resumed, to clear it.\n", text.Count(keep, "run"))
 	}
 	return w.Flush()
-}
-
-func countRuns(n int) string {
-	if n == 1 {
-		return "1 run"
-	}
-	return fmt.Sprintf("%d runs", n)
 }

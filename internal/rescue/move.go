@@ -37,9 +37,12 @@ func (m *move) end(outcome Outcome, format string, args ...any) {
 }
 
 func (m *move) run(ctx context.Context) {
-	var ours bool
 	var err error
-	m.last, ours, err = m.inspect(ctx, m.Entry)
+	// The plan's view of a moved run will do: it is described again before anything is changed.
+	ours := m.MovedEarlier
+	if m.last = m.seen; !ours {
+		m.last, ours, err = m.inspect(ctx, m.Entry)
+	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 	case err != nil:
