@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -51,7 +52,7 @@ func chartObjects(t *testing.T, manifests string) map[string]chartObject {
 	for stream := yamlstream.NewYAMLToJSONDecoder(strings.NewReader(manifests)); ; {
 		var o chartObject
 		err := stream.Decode(&o)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return objects
 		}
 		require.NoError(t, err)

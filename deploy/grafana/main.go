@@ -53,9 +53,9 @@ func labelVariable(label, title, series string) *dashboard.QueryVariableBuilder 
 		Multi(true).IncludeAll(true).AllValue(".*").Current(option("All", "$__all"))
 }
 
+//nolint:staticcheck // The successor schema needs a recent Grafana; every version imports this one.
 func layout() *dashboard.DashboardBuilder {
 	const perTarget = "{{temporal_namespace}} at {{temporal_address}}"
-	//nolint:staticcheck // The successor schema needs a recent Grafana; every version imports this one.
 	return dashboard.NewDashboardBuilder("pinwatch").Uid("pinwatch").Tags([]string{"temporal", "pinwatch"}).
 		Description("Temporal workflows stranded on a worker version, and the health of their watcher.").
 		Time("now-6h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
