@@ -75,7 +75,7 @@ func (f Finding) routingCommands(revive Command, server []string) []Command {
 	case f.CurrentBuildID != "": // Another version is current, so this is a ramp.
 		commands = append(commands, Command{Purpose: "End the ramp", Line: deployment("set-ramping-version", "--delete")})
 	case f.BuildID != "":
-		commands = append(commands, Command{Purpose: "Route new work to unversioned workers", Line: deployment("set-current-version", "--unversioned")})
+		commands = append(commands, Command{Purpose: "Route new work to unversioned workers (start them first)", Line: deployment("set-current-version", "--unversioned")})
 	}
 	return commands
 }
