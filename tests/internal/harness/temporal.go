@@ -37,6 +37,10 @@ var dynamicConfig = []string{
 	`frontend.WorkflowPauseEnabled=true`,
 	`history.workflowIdReuseMinimalInterval="0s"`,
 
+	// Describing a deployment waits for the task that its system workflow has in flight. If a starved
+	// server loses that task, it must time out well before pinwatch's deadline for the call.
+	`history.defaultWorkflowTaskTimeout="5s"`,
+
 	// Namespaces are usable at once, and cheap.
 	`system.namespaceCacheRefreshInterval="500ms"`,
 	`system.forceSearchAttributesCacheRefreshOnRead=false`,
