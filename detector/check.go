@@ -28,13 +28,14 @@ func Check(ctx context.Context, client *temporal.Client, v incident.Version, sam
 		s.deployments[v.Deployment] = temporal.Listed{Deployment: deployment}
 		exists = v.BuildID == "" || slices.Contains(deployment.BuildIDs, v.BuildID)
 	}
-	versions := []incident.Version{v}
+	builds := []string{v.BuildID}
 	if v.BuildID == "" {
 		// The runs say which versions matter. The deployment's summaries can miss one.
-		versions, err = client.PinnedVersionsOf(ctx, v.Deployment)
+		builds, err = client.OtherPinnedBuilds(ctx, v.Deployment, nil)
 		s.fail(err)
 	}
-	each(s, versions, parallelism, func(v incident.Version) error {
+	each(s, builds, parallelism, func(build string) error {
+		v := incident.Version{Deployment: v.Deployment, BuildID: build}
 		pinned, err := s.surveyPinned(ctx, v, anyRun)
 		if !pinned.refuted && pinned.Count > 0 {
 			s.report(incident.Finding{

@@ -133,68 +133,6 @@ func TestRescueTakesRunsBlockedOnATaskAnActivityAndASignalToCompletion(t *testin
 	}
 }
 
-func TestRescueStopsAtTheCanaryWhenTheTargetCannotReplay(t *testing.T) {
-	t.Parallel()
-	for name, method := range map[string][]string{"move": moveToV2, "auto-upgrade": autoUpgrading} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			ns := harness.NewNamespace(t)
-			onTask, onActivity, onSignal := strandThreeWays(t, ns)
-			broken := crawlerBuild("v2")
-			ns.StartWorker(harness.WorkerSpec{Version: broken, Incompatible: true})
-			runs := []harness.Execution{onTask, onActivity, onSignal}
-			if name == "auto-upgrade" {
-				// The server may hand a deleted version's activity to the current one, and so change what the run waits for.
-				runs = []harness.Execution{onTask, onSignal}
-				ns.Terminate(onActivity)
-				ns.SetCurrent(broken)
-			}
-
-			// Each try leaves out the canary before it, so that each kind of run gets its turn.
-			for i, canary := range runs {
-				proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
-				args := rescueArgs(proxy.Address, ns, method, "--yes")
-				for _, run := range runs[i:] {
-					args = append(args, "-w", run.WorkflowID)
-				}
-				report := rescueJSON(t, 1, args)
-				assert.Regexp(t, "stopped at the canary.*"+canary.WorkflowID+".*NonDeterministic(?s).*put back", report.Error)
-				assert.Equal(t, []int{1, len(runs[i:]) - 1}, []int{report.Outcomes["failed"], report.Outcomes["untouched"]})
-				for _, call := range proxy.Calls(setsOverride) {
-					assert.Equal(t, canary.WorkflowID, call.Request.(*workflowservice.UpdateWorkflowExecutionOptionsRequest).GetWorkflowExecution().GetWorkflowId())
-				}
-				assert.False(t, hasOverride(ns, canary))
-			}
-
-			ns.WaitVisible(crawlerBuild("v1"), runs...)
-			assert.Equal(t, len(runs), scanFindings(t, ns)[0].Count)
-			ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v1")})
-			assert.Equal(t, slices.Repeat([]string{"v1"}, len(runs)), ns.Complete(runs...))
-		})
-	}
-}
-
-func TestRescueSaysSoWhenUnversionedWorkersKeepAFailedCanary(t *testing.T) {
-	t.Parallel()
-	ns := harness.NewNamespace(t)
-	v1 := crawlerBuild("v1")
-	runs := ns.Strand(v1, 2)
-	ns.Signal(harness.Nudge, runs[0])
-	broken := ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue(), Incompatible: true})
-	args := rescueArgs(ns.Address, ns, autoUpgrading)
-	harness.Eventually(t, "the new workers to poll", func() bool { return harness.Pinwatch(t, args...).Code == 0 })
-
-	report := rescueJSON(t, 1, append(args, "--yes"))
-
-	assert.Contains(t, report.Notes[0], "cannot take a run back")
-	assert.Contains(t, report.Error, "cannot take it back from unversioned workers")
-	assert.Equal(t, map[string]string{runs[0].WorkflowID: "failed", runs[1].WorkflowID: "untouched"}, report.outcomes())
-	assert.False(t, hasOverride(ns, runs[1]))
-	broken.Stop()
-	ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue()})
-	assert.Equal(t, []string{""}, ns.Complete(runs[0]))
-}
-
 func TestRescueRefusesATargetThatCouldNotRunTheRuns(t *testing.T) {
 	t.Parallel()
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})

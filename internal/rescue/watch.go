@@ -26,11 +26,8 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 	defer cancel()
 
 	mustProve := m.Canary && m.last.Status == temporal.StatusRunning
-	_, hasTask := m.last.WorkflowTask()
-	probed := make(chan error, 1)
-	if run := m.Run; mustProve && !hasTask {
-		probes.Go(func() { probed <- m.probe(ctx, run) })
-	}
+	probed, run := make(chan error, 1), m.Run
+	startProbe := sync.OnceFunc(func() { probes.Go(func() { probed <- m.probe(ctx, run) }) })
 	if !mustProve && !m.MovedEarlier && !m.inherited && len(m.last.Tasks) == 0 {
 		m.last.Override = m.applied
 		return false, nil // Nothing is pending, so there is nothing to wait for.
@@ -52,12 +49,15 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 		if m.last == nil || m.last.Status != temporal.StatusRunning || m.last.Override != m.applied {
 			return false, nil
 		}
-		_, hasTask = m.last.WorkflowTask()
+		_, hasTask := m.last.WorkflowTask()
 		waited := time.Since(started)
 		switch busy := hasTask || len(m.last.Waiting()) > 0; {
 		case mustProve && !m.replayed && waited > m.wait:
 			return false, unproven(m.wait, probeErr)
 		case mustProve && !m.replayed:
+			if !hasTask {
+				startProbe()
+			}
 		case waited > m.wait, !busy && (len(m.last.Tasks) == 0 || waited > activityPatience):
 			return false, nil
 		}

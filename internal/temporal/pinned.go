@@ -3,7 +3,6 @@ package temporal
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
@@ -85,16 +84,6 @@ func (a *asker) eachPinned(ctx context.Context, v incident.Version, condition st
 // open pinned run. With an error it returns those found so far.
 func (c *Client) PinnedVersions(ctx context.Context, skip []incident.Version) ([]incident.Version, error) {
 	return c.PinnedVersionsWith(ctx, skip, nil)
-}
-
-// PinnedVersionsOf returns the versions of one deployment that have an open pinned run.
-func (c *Client) PinnedVersionsOf(ctx context.Context, deployment string) ([]incident.Version, error) {
-	if !SafeName(deployment) {
-		return nil, ErrUnsafeName
-	}
-	w := newWalk(&asker{Client: c}, pinnedRuns.and(near(incident.Version{Deployment: deployment})), nil)
-	err := w.run(ctx, nil)
-	return slices.DeleteFunc(w.found, func(v incident.Version) bool { return v.Deployment != deployment }), err
 }
 
 // Shortcut is told the versions of a page that was full of the runs of very
