@@ -109,9 +109,10 @@ func (e *Engine) resume(ctx context.Context) error {
 	}
 	for _, record := range records {
 		if e.jobs[record.Object.UID] == nil && kube.InScope(e.o.Config.Kubernetes.Namespaces, record.Object.Namespace) {
-			// The job reads its record again: a list made while jobs ran may hold one that has closed.
 			j := newJob(e, record.Subject, nil)
-			j.resumed, j.incidents = true, incidentIDs(record.Reports)
+			j.incidents = j.adopt(record)
+			// A list made while jobs ran may hold a record that has closed since.
+			j.resumed, j.loaded = true, e.ctx == nil
 			e.add(j)
 		}
 	}

@@ -47,6 +47,9 @@ type job struct {
 	// claimant is the live TWD that has the deployment's name.
 	claimant *kube.TWD
 
+	// raised holds the count that each incident was last given.
+	raised map[raised]int64
+
 	v view
 	// problem is the first error of this pass, and logged the last one logged.
 	problem error
@@ -61,6 +64,7 @@ type job struct {
 
 func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 	j := &job{e: e, uid: subject.Object.UID, deployment: subject.Deployment, woken: make(chan struct{}, 1), last: last}
+	j.raised = map[raised]int64{}
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0
 	if j.rec.Object.DeletedAt.IsZero() {
 		j.rec.Object.DeletedAt = time.Now().UTC().Truncate(time.Second)
@@ -168,7 +172,7 @@ func (j *job) giveUp(reason deletion.Reason) {
 // settle brings the record and the view up to date with each other.
 func (j *job) settle(ctx context.Context) {
 	wasCleared := j.rec.Cleared
-	j.v.Progress, j.v.now, j.v.twd, j.v.durable = j.rec.Progress, time.Now().UTC(), j.presence, j.intentStored
+	j.v.Progress, j.v.now, j.v.twd, j.v.durable = j.rec.Progress, time.Now().UTC(), j.presence, j.intentStored && j.loaded
 	j.rec.Progress = settle(j.v)
 	j.v.Progress = j.rec.Progress
 	if j.rec.Cleared && !wasCleared && len(j.rec.Queues) > 0 {
@@ -203,19 +207,23 @@ func (j *job) load(ctx context.Context) (closed bool) {
 		return j.resumed
 	case err != nil:
 		j.fail(err)
-		// Without its record a resumed job knows nothing, so it may not conclude.
-		j.rec.MayManage = j.rec.MayManage || j.resumed
 	default:
-		j.rec, j.loaded, j.stuck = stored, true, true
-		j.stored, j.intentStored = encode(stored), stored.Begun
-		if j.last == nil && stored.ReleasedAt.IsZero() {
-			j.presence = held // Until the cluster says otherwise.
-		}
-		if !stored.Announced {
-			j.e.setIncidents(j, incidentIDs(stored.Reports))
-		}
+		j.loaded = true
+		j.e.setIncidents(j, j.adopt(stored))
 	}
 	return false
+}
+
+// adopt carries on from a stored record, and returns the incidents that it keeps open.
+func (j *job) adopt(stored deletion.Record) []string {
+	j.rec, j.stored, j.intentStored, j.stuck = stored, encode(stored), stored.Begun, true
+	if j.last == nil && stored.ReleasedAt.IsZero() {
+		j.presence = held // Until the cluster says otherwise.
+	}
+	if stored.Announced {
+		return nil
+	}
+	return incidentIDs(stored.Reports)
 }
 
 // save writes the record if it has changed.

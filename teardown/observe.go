@@ -162,9 +162,6 @@ func (j *job) observeCluster(ctx context.Context) {
 	ctx, cancel := j.bounded(ctx)
 	defer cancel()
 	j.v.clusterKnown, j.v.objection = false, ""
-	if j.resumed && !j.loaded {
-		return
-	}
 	s, err := j.look(ctx)
 	if err == nil && s.own != nil && !s.own.Terminating() {
 		err = errors.New("the ledger has a teardown for a TWD that is not being deleted")
@@ -243,7 +240,7 @@ func (j *job) client() *temporal.Client {
 
 func (j *job) observeTemporal(ctx context.Context) {
 	j.v.temporalKnown = false
-	if !j.v.needsTemporal() || !j.rec.Known() || (j.resumed && !j.loaded) {
+	if !j.v.needsTemporal() || !j.rec.Known() {
 		return
 	}
 	callCtx, cancel := j.bounded(ctx)

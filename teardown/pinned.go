@@ -24,6 +24,13 @@ var (
 	errNoRoute   = errors.New("the TWD's Temporal server is unknown: its Connection is missing, or one of them is malformed")
 )
 
+// raised names a finding that the teardown has raised.
+type raised struct {
+	incident.Target
+	incident.Version
+	event incident.Event
+}
+
 // checkPinned reports the pinned runs of a deployment that pinwatch is not
 // deleting now, including those of versions that someone else already has.
 func (j *job) checkPinned(ctx context.Context) error {
@@ -100,7 +107,10 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	if err != nil {
 		return 0, errors.Join(err, j.reportFailure(ctx, site, build, pinned.Query, err))
 	}
-	if pinned.Count == 0 || j.alreadyTold(site.Target, version, event, pinned.Count) {
+	// The incident follows every count, while the log gets only what is news.
+	key := raised{site.Target, version, event}
+	news := pinned.Count > 0 && !j.alreadyTold(site.Target, version, event, pinned.Count)
+	if !news && (j.rec.Announced || pinned.Count == j.raised[key]) {
 		return pinned.Count, nil
 	}
 	audit := j.audit(event, site, build, strconv.FormatInt(pinned.Count, 10))
@@ -114,9 +124,12 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	}
 	audit.IncidentID = incident.ID(incident.AtRisk, j.namespaceID(callCtx, site), version)
 	audit.Detail = j.riskOf(event, site)
-	if err := j.tell(ctx, audit); err != nil {
-		return pinned.Count, err
+	if news {
+		if err := j.tell(ctx, audit); err != nil {
+			return pinned.Count, err
+		}
 	}
+	j.raised[key] = pinned.Count
 	j.e.o.Reporter.Raise(ctx, incident.Finding{
 		ID: audit.IncidentID, Kind: incident.AtRisk, Target: site.Target, Version: version,
 		Count: audit.Count, UpperBound: audit.UpperBound, Query: audit.Query, Runs: audit.Runs,

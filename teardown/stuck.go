@@ -18,7 +18,11 @@ import (
 // watchStuck reports a teardown that is still open long after its drain.
 func (j *job) watchStuck(ctx context.Context) {
 	cfg := j.e.o.Config.Teardown
-	if j.v.now.Before(j.rec.DrainUntil.Add(cfg.StuckAfter)) || time.Since(j.stuckCheck) < maxSpacing*cfg.RetryInterval {
+	since := j.rec.DrainUntil
+	if j.acting() && j.problem == nil && j.rec.ReleasedAt.After(since) {
+		since = j.rec.ReleasedAt // After a late start, waiting out the pollers needs nobody.
+	}
+	if j.v.now.Before(since.Add(cfg.StuckAfter)) || time.Since(j.stuckCheck) < maxSpacing*cfg.RetryInterval {
 		return
 	}
 	j.stuckCheck = time.Now()
@@ -81,7 +85,8 @@ func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Com
 				"delete", "configmap", "pinwatch-"+deletion.Kind+"-"+j.uid),
 		}
 	case j.acting():
-		return "Temporal refuses to delete a version because workers still poll for it.", []incident.Command{inspect, stopWorkers}
+		return "Temporal still has a version of the deployment; it refuses to delete one that workers poll for.",
+			[]incident.Command{inspect, stopWorkers}
 	case j.rec.Skip == deletion.Controller && j.controllerIsPolled(ctx):
 		return "The worker controller waits for the TWD's workers to stop polling, and they run until the TWD is gone.",
 			[]incident.Command{inspect, stopWorkers}

@@ -35,6 +35,7 @@ func TestDrainKeepsWorkersUntilTheirRunsFinish(t *testing.T) {
 
 	r.Temporal.Complete(r.runs[0])
 	waitDrainStatus(t, r.twd, "1 open pinned run")
+	r.d.WaitMetric(1, "pinwatch_at_risk_executions")
 	r.d.Restart()
 	waitPasses(r.proxy)
 	assert.Contains(t, waitDrainStatus(t, r.twd, "1 open pinned run"), until)
