@@ -134,7 +134,7 @@ func note(a incident.Audit) string {
 	add("Temporal namespace ", a.Namespace)
 	add("owner ", string(a.Owner))
 	add("reason ", a.Reason)
-	add("", a.Detail)
+	add("", strings.TrimSuffix(a.Detail, "."))
 	add("error: ", a.Error)
 	ids := make([]string, len(a.Runs))
 	for n, run := range a.Runs {
