@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
@@ -237,7 +238,9 @@ func TestRescueClearsTheOverrideFromRunsThatInheritedIt(t *testing.T) {
 		release := proxy.Hang(clearsOverride)
 		rescue := harness.Command{Args: rescueArgs(proxy.Address, ns, moveToV2, "--yes", "-w", run.WorkflowID, "--call-timeout", "2m")}.Start(t)
 		harness.Eventually(t, "the heir to start with the override", func() bool {
-			resp, _ := ns.Client.DescribeWorkflowExecution(harness.Context(), heir.WorkflowID, "")
+			resp, _ := ns.Service.DescribeWorkflowExecution(harness.Context(), &workflowservice.DescribeWorkflowExecutionRequest{
+				Namespace: ns.Name, Execution: &commonpb.WorkflowExecution{WorkflowId: heir.WorkflowID},
+			})
 			info := resp.GetWorkflowExecutionInfo()
 			return info.GetExecution().GetRunId() != run.RunID && info.GetVersioningInfo().GetVersioningOverride() != nil
 		})

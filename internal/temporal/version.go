@@ -74,7 +74,7 @@ func (c *Client) describeVersion(ctx context.Context, v incident.Version, stats 
 		}
 	}
 	if len(info.Queues) == 0 {
-		for _, q := range resp.GetWorkerDeploymentVersionInfo().GetTaskQueueInfos() { //nolint:staticcheck // All that older servers send.
+		for _, q := range resp.GetWorkerDeploymentVersionInfo().GetTaskQueueInfos() { // All that older servers send.
 			info.Queues = append(info.Queues, incident.Queue{Name: q.GetName(), Type: queueTypes[q.GetType()]})
 		}
 	}
