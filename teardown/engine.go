@@ -48,6 +48,11 @@ type reporter interface {
 type watcher interface {
 	// Named returns the cached TWDs that have a deployment name.
 	Named(deployment string) []*kube.TWD
+	SiteOf(uid string) targets.Site
+	// MayHaveRenamed reports whether any TWD may have chosen its deployment name.
+	MayHaveRenamed() bool
+	// Retract is told that a TWD which seemed deleted is not.
+	Retract(uid string)
 	// Forget is told that a TWD's deletion is dealt with, before its record goes.
 	Forget(ctx context.Context, uid string) error
 }
@@ -174,9 +179,12 @@ func (e *Engine) start(j *job) {
 			}
 		}
 		e.mu.Lock()
-		defer e.mu.Unlock()
 		delete(e.jobs, j.uid)
 		e.o.Open(len(e.jobs))
+		e.mu.Unlock()
+		if j.mistaken {
+			e.o.Watcher.Retract(j.uid)
+		}
 	})
 }
 

@@ -57,6 +57,12 @@ type job struct {
 	// Steps that cost visibility calls are spaced out: the next is due then.
 	due     time.Time
 	spacing int
+	// emptySince is when a drain first counted no runs.
+	emptySince time.Time
+	// leftManager says that the teardown was given up while it may have held the manager identity.
+	leftManager bool
+	// mistaken says that the TWD turned out not to be deleted.
+	mistaken bool
 	// stuck says that a TeardownStuck incident may be open, and stuckCheck when it was last looked into.
 	stuck      bool
 	stuckCheck time.Time
@@ -85,6 +91,9 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 		j.rec.Skip = deletion.ObserveMode
 	case j.presence != held:
 		j.rec.Skip = deletion.NoFinalizer
+	default:
+		// Noted now, since the TWD may be gone before the cluster can be read.
+		j.rec.Skip = ownObjection(last)
 	}
 	return j
 }
@@ -118,7 +127,10 @@ func (j *job) pass(ctx context.Context) (closed bool) {
 	if j.load(ctx) {
 		return true
 	}
-	j.observeCluster(ctx)
+	if j.observeCluster(ctx); j.mistaken {
+		j.unstick(ctx)
+		return j.e.records.Delete(ctx, j.uid) == nil
+	}
 	j.settle(ctx)
 	j.observeTemporal(ctx)
 	for ctx.Err() == nil {
@@ -151,7 +163,7 @@ func (j *job) endPass(ctx context.Context) {
 	case j.rec.UnusableSince.IsZero():
 		j.rec.UnusableSince = j.v.now
 	case j.v.now.Sub(j.rec.UnusableSince) > targets.Retention:
-		j.giveUp(deletion.NoCredentials)
+		j.giveUp(ctx, deletion.NoCredentials)
 	}
 	j.watchStuck(ctx)
 	j.fail(j.save(ctx))
@@ -164,8 +176,12 @@ func (j *job) endPass(ctx context.Context) {
 }
 
 // giveUp ends a teardown that cannot reach its deployment.
-func (j *job) giveUp(reason deletion.Reason) {
-	j.rec.Skip, j.rec.MayManage, j.rec.Announced, j.rec.FormerCurrent = reason, false, false, ""
+func (j *job) giveUp(ctx context.Context, reason deletion.Reason) {
+	if j.v.managing() {
+		j.fail(j.clearManager(ctx))
+	}
+	j.leftManager = j.rec.MayManage && (!j.v.temporalKnown || j.v.managing())
+	j.rec.Skip, j.rec.MayManage, j.rec.Announced, j.rec.FormerCurrent, j.rec.WorkersKnown = reason, false, false, "", true
 	j.nudge()
 }
 
@@ -173,6 +189,7 @@ func (j *job) giveUp(reason deletion.Reason) {
 func (j *job) settle(ctx context.Context) {
 	wasCleared := j.rec.Cleared
 	j.v.Progress, j.v.now, j.v.twd, j.v.durable = j.rec.Progress, time.Now().UTC(), j.presence, j.intentStored && j.loaded
+	j.v.raised = len(incidentIDs(j.rec.Reports)) > 0
 	j.rec.Progress = settle(j.v)
 	j.v.Progress = j.rec.Progress
 	if j.rec.Cleared && !wasCleared && len(j.rec.Queues) > 0 {
@@ -220,7 +237,7 @@ func (j *job) adopt(stored deletion.Record) []string {
 	if j.last == nil && stored.ReleasedAt.IsZero() {
 		j.presence = held // Until the cluster says otherwise.
 	}
-	if stored.Announced {
+	if stored.Completed {
 		return nil
 	}
 	return incidentIDs(stored.Reports)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -60,8 +61,8 @@ func (j *job) look(ctx context.Context) (sighting, error) {
 			return err
 		})
 	}
-	if j.deployment != object.Namespace+"/"+object.Name {
-		// A name that the TWD chose may be shared by any other, so only a listing is sure.
+	if j.deployment != object.Namespace+"/"+object.Name || o.Watcher.MayHaveRenamed() {
+		// Where TWDs choose their names, any of them may have this one, so only a listing is sure.
 		group.Go(func() (err error) {
 			listed, err = o.Cluster.ListTWDs(groupCtx, o.Config.Kubernetes.Namespaces)
 			return err
@@ -93,10 +94,6 @@ func (j *job) acting() bool { return j.rec.Skip == "" && !j.rec.Completed && !j.
 
 // objection returns the reason, among those that a sighting shows, to leave the deployment alone.
 func (j *job) objection(s sighting) deletion.Reason {
-	skipped := func(t *kube.TWD) bool {
-		skip, _ := t.Skipped() // The watcher reports a bad value.
-		return skip
-	}
 	own := cmp.Or(s.own, j.last)
 	switch {
 	case slices.ContainsFunc(s.others, func(t *kube.TWD) bool { return !t.Terminating() }):
@@ -107,10 +104,10 @@ func (j *job) objection(s sighting) deletion.Reason {
 		return ""
 	case own != nil && own.Controllers(), slices.ContainsFunc(s.others, (*kube.TWD).Controllers):
 		return deletion.Controller
-	case own != nil && skipped(own), slices.ContainsFunc(s.others, skipped):
-		return deletion.Annotated
-	case own != nil && own.Has("orphan"):
-		return deletion.Orphaned
+	case ownObjection(own) != "":
+		return ownObjection(own)
+	case slices.ContainsFunc(s.others, func(t *kube.TWD) bool { return ownObjection(t) != "" }):
+		return deletion.Claimed
 	case s.released:
 		return deletion.Released
 	case slices.ContainsFunc(s.others, j.yieldsTo):
@@ -119,10 +116,26 @@ func (j *job) objection(s sighting) deletion.Reason {
 	return ""
 }
 
+// ownObjection returns the reason that a TWD, which may be nil, carries to leave its deployment alone.
+func ownObjection(t *kube.TWD) deletion.Reason {
+	if t == nil {
+		return ""
+	}
+	if skip, _ := t.Skipped(); skip { // The watcher reports a bad value.
+		return deletion.Annotated
+	}
+	if t.Has(metav1.FinalizerOrphanDependents) {
+		return deletion.Orphaned
+	}
+	return ""
+}
+
 // yieldsTo picks one of several TWDs that share a deployment and are deleted
 // together to tear it down: the one that drains longest.
 func (j *job) yieldsTo(other *kube.TWD) bool {
-	return other.Held() && other.TemporalNamespace == j.rec.Namespace &&
+	sameConnection := j.last != nil && other.Namespace == j.last.Namespace && other.ConnectionName == j.last.ConnectionName
+	sameTarget := j.e.o.Watcher.SiteOf(string(other.UID)).Target == j.rec.Target || (sameConnection && other.TemporalNamespace == j.rec.Namespace)
+	return !j.rec.Begun && other.Held() && sameTarget &&
 		cmp.Or(j.drainEnd(other).Compare(j.rec.DrainUntil), cmp.Compare(string(other.UID), j.uid)) > 0
 }
 
@@ -163,10 +176,8 @@ func (j *job) observeCluster(ctx context.Context) {
 	defer cancel()
 	j.v.clusterKnown, j.v.objection = false, ""
 	s, err := j.look(ctx)
-	if err == nil && s.own != nil && !s.own.Terminating() {
-		err = errors.New("the ledger has a teardown for a TWD that is not being deleted")
-	}
-	if err != nil {
+	// A stale cache, or discovery missing a kind for a moment, can pass for a deletion.
+	if j.mistaken = err == nil && s.own != nil && !s.own.Terminating(); j.mistaken || err != nil {
 		j.fail(err)
 		return
 	}
@@ -176,7 +187,7 @@ func (j *job) observeCluster(ctx context.Context) {
 		j.claimant = s.others[i]
 	}
 	j.v.claimed, j.v.objection = j.claimant != nil, j.objection(s)
-	if !j.rec.Known() && !harmless(j.v.objection) {
+	if (!j.rec.Known() || (j.twd != nil && !j.rec.UnusableSince.IsZero())) && !harmless(j.v.objection) {
 		err = j.findRoute(ctx)
 	}
 	if err == nil && j.v.objection == "" && j.acting() {
@@ -186,13 +197,15 @@ func (j *job) observeCluster(ctx context.Context) {
 	j.v.clusterKnown = err == nil
 }
 
-// findRoute looks for a Connection that the watcher had not seen.
+// findRoute looks for a Connection that the watcher had not seen, or that has
+// been given other credentials since. A teardown never changes its target.
 func (j *job) findRoute(ctx context.Context) error {
 	if j.last == nil {
 		return nil
 	}
 	c, err := j.e.o.Cluster.GetConnection(ctx, j.last.Kind.Partner(), j.last.Namespace, j.last.ConnectionName)
-	if j.rec.Route = targets.RouteOf(j.last, c); j.rec.Known() {
+	if route := targets.RouteOf(j.last, c); route.Known() && (!j.rec.Known() || route.Target == j.rec.Target) {
+		j.rec.Route = route
 		j.e.o.Registry.Learn(j.rec.Site)
 	}
 	return err

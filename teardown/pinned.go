@@ -124,6 +124,11 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	}
 	audit.IncidentID = incident.ID(incident.AtRisk, j.namespaceID(callCtx, site), version)
 	audit.Detail = j.riskOf(event, site)
+	object := audit.Object
+	if j.e.o.Registry.ClientToChange(site) == nil {
+		// The deployment may be another tenant's, whose workflow IDs must not reach this one's Events.
+		audit.Runs, object = nil, nil
+	}
 	if news {
 		if err := j.tell(ctx, audit); err != nil {
 			return pinned.Count, err
@@ -133,7 +138,7 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	j.e.o.Reporter.Raise(ctx, incident.Finding{
 		ID: audit.IncidentID, Kind: incident.AtRisk, Target: site.Target, Version: version,
 		Count: audit.Count, UpperBound: audit.UpperBound, Query: audit.Query, Runs: audit.Runs,
-		ForceDelete: event == incident.EventStranded, Owner: audit.Owner, Object: audit.Object, Cause: audit.Detail,
+		ForceDelete: event == incident.EventStranded, Owner: audit.Owner, Object: object, Cause: audit.Detail,
 	})
 	j.fail(j.save(ctx))
 	return pinned.Count, nil
@@ -193,7 +198,7 @@ func (j *job) tell(ctx context.Context, audit incident.Audit) error {
 		sameSort := (r.Event == incident.EventCheckFailed) == (audit.Event == incident.EventCheckFailed)
 		return r.Target == audit.Target && r.Version == audit.Version && sameSort
 	}), deletion.Report{Target: audit.Target, Version: audit.Version, Event: audit.Event, Count: audit.Count, IncidentID: audit.IncidentID})
-	if !j.rec.Announced {
+	if !j.rec.Completed {
 		j.e.setIncidents(j, incidentIDs(j.rec.Reports))
 	}
 	return nil

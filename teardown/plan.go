@@ -24,6 +24,7 @@ const (
 	releaseTWD       step = "release the TWD"
 	clearManager     step = "hand back the manager identity"
 	announce         step = "announce the result"
+	watchWorkers     step = "see whether the workers live"
 	forget           step = "close the record"
 )
 
@@ -59,6 +60,8 @@ type view struct {
 	deployment *temporal.Deployment
 	// polled says that pollers, and nothing else, are in the way.
 	polled bool
+	// raised says that the teardown has opened an incident about pinned runs.
+	raised bool
 
 	tried map[step]bool
 }
@@ -132,7 +135,9 @@ func conclude(v view) step {
 		return releaseTWD
 	case !v.Announced:
 		return announce
-	case v.MayManage, unchecked, v.twd != gone, v.awaitsPromotion():
+	case v.twd == gone && v.mayHaveGhosts():
+		return watchWorkers
+	case v.unfinished():
 		return wait
 	default:
 		return forget
@@ -145,6 +150,9 @@ func settle(v view) deletion.Progress {
 	if v.twd != held && p.ReleasedAt.IsZero() {
 		p.ReleasedAt = v.now
 		v.Progress = p
+	}
+	if v.twd == gone && v.clusterKnown && p.GoneAt.IsZero() {
+		p.GoneAt = v.now
 	}
 	if reason := reasonToSkip(v); reason != "" {
 		p.Skip = reason
@@ -172,7 +180,7 @@ func reasonToSkip(v view) deletion.Reason {
 		return ""
 	case v.Skip != "":
 		// A twin that turns up before the audit makes the deletion a harmless one.
-		if audited(v.Skip) && !v.Checked && !v.Announced && harmless(v.objection) {
+		if audited(v.Skip) && !v.Checked && harmless(v.objection) {
 			return v.objection
 		}
 		return ""
@@ -218,6 +226,18 @@ func (v view) managing() bool {
 func (v view) awaitsPromotion() bool {
 	return v.claimed && v.Skip != "" && v.FormerCurrent != "" &&
 		(!v.temporalKnown || (v.deployment != nil && v.deployment.Current == ""))
+}
+
+// unfinished reports that a concluded teardown still waits for something that may need a person.
+func (v view) unfinished() bool {
+	return v.MayManage || (audited(v.Skip) && !v.Checked) || v.twd != gone || v.awaitsPromotion()
+}
+
+// mayHaveGhosts reports that the versions were left in place, and that their
+// pollers may be those of dead pods, which Temporal lists for minutes. A scan
+// would take them for a recovery, so the teardown keeps its incidents open.
+func (v view) mayHaveGhosts() bool {
+	return v.Skip != "" && v.raised && !v.WorkersKnown && v.now.Sub(v.GoneAt) < v.pollerTimeout
 }
 
 // needsTemporal reports whether the deployment's state can matter to a decision.

@@ -120,7 +120,7 @@ func (w *world) observe(v *view) {
 	if v.claimed {
 		v.objection = deletion.Claimed
 	}
-	v.temporalKnown, v.deployment = !w.temporalDown, nil
+	v.temporalKnown, v.deployment, v.raised = !w.temporalDown, nil, w.reported
 	if w.deployment != nil {
 		d := *w.deployment
 		v.deployment = &d
@@ -191,6 +191,8 @@ func (w *world) apply(s step, v *view) {
 	case clearManager:
 		w.save()
 		d.Manager, w.handedOver = "", w.handedOver || (p.Sealed && w.stored != nil && w.stored.Sealed)
+	case watchWorkers:
+		p.WorkersKnown = !w.polled()
 	case announce:
 		p.Announced = true
 	case forget:

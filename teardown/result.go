@@ -25,7 +25,8 @@ var skipDetails = map[deletion.Reason]string{
 	deletion.AbandonedByPerson: "its ledger record was deleted",
 }
 
-// announce tells how the teardown ended, and from then on lets its incidents resolve.
+// announce tells how the teardown ended. The incidents of one that was
+// skipped stay held until its record is closed.
 func (j *job) announce(ctx context.Context) error {
 	event := incident.EventTeardownSkipped
 	switch j.rec.Skip {
@@ -40,11 +41,17 @@ func (j *job) announce(ctx context.Context) error {
 	if j.rec.Skip != "" && j.rec.Cleared {
 		audit.Detail += "; its routing had already been cleared"
 	}
+	if j.leftManager {
+		audit.Detail += "; pinwatch may still be its manager, which locks a controller out. To clear that: " +
+			j.temporalCommand("manager-identity", "unset")
+	}
 	if err := j.e.o.Reporter.Record(ctx, audit); err != nil {
 		return err
 	}
 	j.rec.Announced = true
-	j.e.setIncidents(j, nil)
+	if j.rec.Completed {
+		j.e.setIncidents(j, nil)
+	}
 	if j.rec.Known() {
 		j.e.o.Ended(j.rec.Site)
 	}

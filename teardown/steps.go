@@ -43,6 +43,9 @@ func (j *job) do(ctx context.Context, s step) error {
 		return j.clearManager(ctx)
 	case announce:
 		return j.announce(ctx)
+	case watchWorkers:
+		j.watchWorkers(ctx)
+		return nil
 	case forget:
 		return j.forget(ctx)
 	default:
@@ -125,8 +128,18 @@ func (j *job) drain(ctx context.Context) error {
 	err := errors.Join(errs...)
 	if err != nil {
 		status = "draining: could not count the open pinned runs; waiting until " + until
-	} else if total == 0 {
-		j.rec.Drained, j.rec.DrainUntil = true, time.Now().UTC()
+	}
+	// Visibility lags, so a run that has only just started takes a second count to show.
+	switch {
+	case err != nil || total > 0:
+		j.emptySince = time.Time{}
+	case j.emptySince.IsZero():
+		j.emptySince = time.Now()
+		return nil
+	default:
+		if time.Since(j.emptySince) >= j.e.o.Config.Teardown.RetryInterval {
+			j.rec.Drained, j.rec.DrainUntil = true, time.Now().UTC()
+		}
 		return nil
 	}
 	if j.twd != nil && j.twd.Status != status {
@@ -190,6 +203,29 @@ func (j *job) release(ctx context.Context) error {
 	j.presence = lingering
 	j.observeCluster(ctx)
 	return nil
+}
+
+// watchWorkers finds out whether each reported version's pollers are gone, or
+// have polled since the TWD's pods must have stopped. If that cannot be told,
+// the poller timeout ends the wait.
+func (j *job) watchWorkers(ctx context.Context) {
+	if !j.isDue() {
+		return
+	}
+	podsStopped := j.rec.GoneAt.Add(maxSpacing * j.e.o.Config.Teardown.RetryInterval)
+	for _, r := range j.rec.Reports {
+		if r.IncidentID == "" || r.Target != j.rec.Target {
+			continue
+		}
+		last, err := j.client().LastPoll(ctx, r.Version)
+		if err == nil && (last.IsZero() || last.After(podsStopped)) {
+			continue
+		}
+		if pinned, err := j.client().CountPinned(ctx, r.Version); err != nil || pinned.Count > 0 {
+			return
+		}
+	}
+	j.rec.WorkersKnown = true
 }
 
 func (j *job) forget(ctx context.Context) error {

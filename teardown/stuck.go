@@ -18,6 +18,10 @@ import (
 // watchStuck reports a teardown that is still open long after its drain.
 func (j *job) watchStuck(ctx context.Context) {
 	cfg := j.e.o.Config.Teardown
+	if j.rec.Announced && !j.v.unfinished() {
+		j.unstick(ctx)
+		return
+	}
 	since := j.rec.DrainUntil
 	if j.acting() && j.problem == nil && j.rec.ReleasedAt.After(since) {
 		since = j.rec.ReleasedAt // After a late start, waiting out the pollers needs nobody.
@@ -28,7 +32,7 @@ func (j *job) watchStuck(ctx context.Context) {
 	j.stuckCheck = time.Now()
 	if j.stored != "" && j.presence == gone {
 		if _, err := j.e.records.Get(ctx, j.uid); errors.Is(err, ledger.ErrNotFound) && j.rec.Skip != deletion.Released {
-			j.giveUp(deletion.AbandonedByPerson)
+			j.giveUp(ctx, deletion.AbandonedByPerson)
 			return
 		}
 	}
@@ -48,6 +52,7 @@ func (j *job) watchStuck(ctx context.Context) {
 func (j *job) unstick(ctx context.Context) {
 	if j.stuck {
 		j.e.o.Reporter.Resolve(ctx, j.stuckID())
+		j.stuck = false
 	}
 }
 
@@ -122,6 +127,11 @@ func (j *job) promoteCommand() string {
 	if builds := j.v.deployment.BuildIDs; len(builds) == 1 {
 		build = builds[0]
 	}
-	return text.Shell("temporal", "worker", "deployment", "set-current-version", "--address", j.rec.Address,
-		"--namespace", j.rec.Namespace, "--deployment-name", j.deployment, "--build-id", build)
+	return j.temporalCommand("set-current-version") + " " + text.Shell("--build-id", build)
+}
+
+// temporalCommand spells a command of the temporal CLI about the deployment.
+func (j *job) temporalCommand(verb ...string) string {
+	return "temporal worker deployment " +
+		text.Shell(append(verb, "--address", j.rec.Address, "--namespace", j.rec.Namespace, "--deployment-name", j.deployment)...)
 }

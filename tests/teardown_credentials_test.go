@@ -160,6 +160,7 @@ func TestOwnCredentialsDoNotChangeAnotherNamespacesDeployment(t *testing.T) {
 	r.twd.Delete()
 
 	r.d.WaitEvent("TeardownSkipped", "reason", "ForeignName")
+	assert.NotContains(t, r.WaitEvent("PinnedExecutionsAtRisk").Note, r.runs[0].WorkflowID)
 	r.twd.WaitGone()
 	r.assertUntouched(t)
 }
@@ -202,4 +203,39 @@ func TestMalformedObjectsAffectOnlyThemselves(t *testing.T) {
 	r.d.WaitEvent("TeardownCompleted", "deployment", r.twd.Deployment)
 	r.d.WaitEvent("TeardownSkipped", "k8s_name", "no-connection", "reason", "NoConnection")
 	assert.NotContains(t, r.d.Output(), "hunter2")
+}
+
+func TestDeletedKeyIsNotSentToANewAddress(t *testing.T) {
+	t.Parallel()
+	f, proxy := harness.New(t), harness.NewTemporalProxy(t, harness.ProxySpec{APIKeys: []string{"old-key"}})
+	secret := f.SetAPIKeySecret("key", "old-key")
+	f.CreateConnection(harness.ConnectionSpec{Address: proxy.Address, APIKeySecret: "key"})
+	f.CreateTWD(harness.TWDSpec{})
+	d := f.StartDaemon()
+	d.WaitScan(f.Temporal.Name)
+	secret.Delete()
+	d.WaitScan(f.Temporal.Name)
+	d.WaitScan(f.Temporal.Name)
+
+	elsewhere := harness.NewTemporalProxy(t, harness.ProxySpec{TLS: true})
+	f.CreateConnection(harness.ConnectionSpec{Name: "elsewhere", Address: elsewhere.Address, APIKeySecret: "key"})
+	f.CreateTWD(harness.TWDSpec{Name: "next-tenant", Connection: "elsewhere"})
+
+	d.WaitEvent("ScanFailed", "temporal_address", elsewhere.Address)
+	assert.Empty(t, elsewhere.Calls())
+}
+
+func TestConnectionCanBeGivenAnotherSecretMidTeardown(t *testing.T) {
+	t.Parallel()
+	r := keyedRig(t, harness.TWDSpec{}, "right-key")
+	r.SetAPIKeySecret("key", "wrong-key")
+	r.d = r.StartDaemon()
+	r.twd.WaitHeld()
+	r.twd.Uninstall()
+	r.d.WaitEvent("PinnedExecutionCheckFailed")
+
+	r.SetAPIKeySecret("mended", "right-key")
+	r.twd.Connection.Patch(`{"spec":{"apiKeySecretRef":{"name":"mended"}}}`)
+
+	r.waitTornDown(t)
 }

@@ -172,6 +172,10 @@ func TestControllerDeadlockedOnItsPollersIsReportedAsStuck(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(stuck), "stop polling")
 	assert.Equal(t, "Warning", r.WaitEvent("TeardownStuck").Type)
 	r.assertUntouched(t)
+	for range 3 {
+		r.d.WaitScan(r.Temporal.Name)
+	}
+	assert.Empty(t, r.d.Events("StrandedExecutionsResolved"), "the workers still poll, but the teardown is open")
 
 	// The printed command removes the workers, which is what frees the controller.
 	command := "kubectl --namespace " + r.Namespace + " delete deployments --selector temporal.io/deployment-name=crawler"

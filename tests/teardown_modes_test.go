@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -110,4 +112,54 @@ func TestReleaseFreesDeletionsButFailsWhileTemporalIsDown(t *testing.T) {
 	assert.Zero(t, result.Code, result)
 	assert.Empty(t, r.Temporal.Routing(r.twd.Deployment).Manager)
 	assert.Empty(t, recordsOfKind(r.Fixture, "teardown"))
+}
+
+func TestDeadWorkersThatAreStillListedResolveNothing(t *testing.T) {
+	t.Parallel()
+	r := newUnwatchedRig(t, harness.TWDSpec{})
+	// Several scans fit into the time for which this server lists a stopped worker.
+	r.d = r.StartDaemon("{teardown: {mode: observe, retryInterval: 2s}, detector: {schedule: '@every 1s'}}")
+	waitRemembered(t, r.Fixture, 1)
+
+	r.twd.Uninstall()
+
+	r.d.WaitEvent("PinnedExecutionsAtRisk", "count", 2)
+	r.Temporal.WaitNoPollers(r.v1)
+	r.d.WaitMetric(0, "pinwatch_teardowns_open")
+	r.d.WaitScan(r.Temporal.Name)
+	assert.Empty(t, r.d.Events("StrandedExecutionsResolved"))
+	r.d.WaitMetric(2, "pinwatch_at_risk_executions")
+}
+
+func TestTWDThatOnlySeemedDeletedIsTornDownWhenItIs(t *testing.T) {
+	t.Parallel()
+	r, kube := newUnwatchedRig(t, harness.TWDSpec{}), harness.NewKubeProxy(t, harness.SharedCluster(t))
+	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig})
+	r.twd.WaitHeld()
+	waitRemembered(t, r.Fixture, 1)
+	discovery := func(c harness.Call) bool { return c.Path == "/apis/temporal.io/v1alpha1" }
+
+	kube.FailWith(harness.Nth(1, discovery), status.Error(codes.NotFound, "no such group"))
+
+	harness.Eventually(t, "the kinds to go and come back", func() bool { return len(r.d.Records("msg", "watching the installed kinds")) == 3 })
+	r.d.WaitMetric(0, "pinwatch_teardowns_open")
+	r.d.WaitReady()
+	r.assertUntouched(t)
+	assert.Empty(t, r.d.Events("PinnedExecutionsAtRisk"))
+	r.twd.Delete()
+	r.waitTornDown(t)
+}
+
+func TestWatchedNamespaceThatIsForbiddenHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	r, kube := newUnwatchedRig(t, harness.TWDSpec{}), harness.NewKubeProxy(t, harness.SharedCluster(t))
+	kube.Deny(func(c harness.Call) bool { return strings.Contains(c.Path, "/namespaces/deleted/") })
+	r.d = r.StartDaemonWith(harness.DaemonSpec{
+		Kubeconfig: kube.Kubeconfig, Config: []string{fmt.Sprintf("kubernetes: {namespaces: [deleted, %s]}", r.Namespace)},
+	})
+	r.twd.WaitHeld()
+
+	r.twd.Delete()
+
+	r.waitTornDown(t)
 }

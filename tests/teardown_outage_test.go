@@ -119,6 +119,25 @@ func TestOneVersionsFailureDoesNotStopTheOthers(t *testing.T) {
 	r.waitTornDown(t)
 }
 
+func TestSkipAnnotationOutlivesItsTWDAndARestart(t *testing.T) {
+	t.Parallel()
+	r := newUnwatchedRig(t, harness.TWDSpec{Annotations: map[string]string{"pinwatch.dev/teardown": "skip"}})
+	kube := harness.NewKubeProxy(t, r.Cluster)
+	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{shortHold}})
+	r.twd.WaitHeld()
+	allow := kube.Deny(harness.All(harness.Method("get"), harness.Resource("workerdeployments")))
+	r.twd.Delete()
+	r.twd.WaitGone()
+	r.d.Kill()
+
+	allow()
+	r.d.Start()
+
+	r.d.WaitEvent("TeardownSkipped", "reason", "Annotated")
+	waitTeardownsClosed(t, r.Fixture)
+	r.assertUntouched(t)
+}
+
 func TestDeletingItsRecordGivesUpAStuckTeardown(t *testing.T) {
 	t.Parallel()
 	r := newHeldRig(t, harness.TWDSpec{}, shortHold)

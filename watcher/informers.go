@@ -3,9 +3,12 @@ package watcher
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -14,6 +17,7 @@ import (
 const (
 	byDeployment = "deployment"
 	byConnection = "connection"
+	byOverride   = "override"
 
 	// maxDiscoveryInterval bounds how long a new CRD goes unnoticed.
 	maxDiscoveryInterval = 5 * time.Second
@@ -23,6 +27,9 @@ var allKinds = []kube.Kind{kube.OldConnection, kube.NewConnection, kube.OldTWD, 
 
 var twdIndexers = cache.Indexers{
 	byDeployment: func(o any) ([]string, error) { return []string{o.(*kube.TWD).Deployment()}, nil },
+	byOverride: func(o any) ([]string, error) {
+		return []string{strconv.FormatBool(o.(*kube.TWD).NameOverride != "")}, nil
+	},
 	byConnection: func(o any) ([]string, error) {
 		t := o.(*kube.TWD)
 		return []string{t.Namespace + "/" + t.ConnectionName}, nil
@@ -38,6 +45,8 @@ type source struct {
 type informer struct {
 	cache.SharedIndexInformer
 	stop context.CancelFunc
+	// denied is set once a listing has been forbidden.
+	denied *atomic.Bool
 }
 
 // informers runs an informer for each kind that is installed. One on an absent
@@ -85,7 +94,7 @@ func (w *Watcher) follow(ctx context.Context, served map[kube.Kind]kube.Served, 
 			switch old, have := c.running[s]; {
 			case wanted && !have:
 				informerCtx, stop := context.WithCancel(ctx)
-				started := informer{w.newInformer(s), stop}
+				started := w.newInformer(s, stop)
 				c.running[s], changed = started, true
 				running.Go(func() { started.RunWithContext(informerCtx) })
 			case have && !wanted:
@@ -107,13 +116,17 @@ func (w *Watcher) follow(ctx context.Context, served map[kube.Kind]kube.Served, 
 	}
 }
 
-func (w *Watcher) newInformer(s source) cache.SharedIndexInformer {
+func (w *Watcher) newInformer(s source, stop context.CancelFunc) informer {
 	indexers := cache.Indexers{}
 	if s.kind.IsTWD() {
 		indexers = twdIndexers
 	}
-	inf := w.o.Cluster.Informer(s.kind, s.namespace, indexers)
-	// Adding a handler fails only on an informer that has stopped.
+	inf := informer{w.o.Cluster.Informer(s.kind, s.namespace, indexers), stop, new(atomic.Bool)}
+	// Setting a handler fails only on an informer that has started or stopped.
+	_ = inf.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+		inf.denied.Store(apierrors.IsForbidden(err))
+		cache.DefaultWatchErrorHandler(ctx, r, err)
+	})
 	_, _ = inf.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: w.onChange, UpdateFunc: w.onUpdate, DeleteFunc: w.onDelete,
 	})
@@ -135,15 +148,31 @@ func (c *informers) store(kind kube.Kind, namespace string) (store cache.Indexer
 	return inf.GetIndexer(), inf.HasSynced()
 }
 
+// synced passes over a watched namespace that is forbidden, as one is once it
+// has been deleted with its Roles, provided that another is not.
 func (c *informers) synced() bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
+	listed := len(c.running) == 0
 	for _, inf := range c.running {
-		if !inf.HasSynced() {
+		if inf.HasSynced() {
+			listed = true
+		} else if c.all || !inf.denied.Load() {
 			return false
 		}
 	}
-	return c.discovered
+	return c.discovered && listed
+}
+
+func (c *informers) anyRenamed() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for s, inf := range c.running {
+		if s.kind.IsTWD() && slices.Contains(inf.GetIndexer().ListIndexFuncValues(byOverride), "true") {
+			return true
+		}
+	}
+	return false
 }
 
 // twds returns the cached TWDs with a value in an index, or all of them if index is empty.

@@ -175,6 +175,17 @@ func (w *Watcher) remember(ctx context.Context, t *term, subject deletion.Subjec
 	return err
 }
 
+// Retract is told that a TWD which seemed deleted is not, and tracks it afresh.
+func (w *Watcher) Retract(uid string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if entry := w.tracked[uid]; entry != nil {
+		entry.begun, entry.gone = false, false
+		o := entry.subject.Object
+		w.routine.Add(key{kind: kube.Kind(o.Kind), namespace: o.Namespace, name: o.Name})
+	}
+}
+
 // Forget is told that a TWD's deletion is dealt with.
 func (w *Watcher) Forget(ctx context.Context, uid string) error {
 	w.mu.Lock()

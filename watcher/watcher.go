@@ -99,6 +99,9 @@ func (w *Watcher) Synced() bool { return w.cache.synced() }
 // Named returns the cached TWDs that have a deployment name.
 func (w *Watcher) Named(deployment string) []*kube.TWD { return w.cache.twds(byDeployment, deployment) }
 
+// MayHaveRenamed reports whether any TWD has chosen its deployment name, or is yet to be listed.
+func (w *Watcher) MayHaveRenamed() bool { return !w.Synced() || w.cache.anyRenamed() }
+
 // Sites returns each cached TWD that has a known target, with its site.
 func (w *Watcher) Sites() map[*kube.TWD]targets.Site {
 	twds := w.cache.twds("", "")
@@ -145,9 +148,9 @@ func (w *Watcher) onChange(object any) {
 func (w *Watcher) onUpdate(before, after any) {
 	if old, ok := before.(*kube.TWD); ok {
 		now, unversioned := after.(*kube.TWD), *old
-		unversioned.ResourceVersion = now.ResourceVersion
+		unversioned.ResourceVersion, unversioned.Status, unversioned.PinnedRuns = now.ResourceVersion, now.Status, now.PinnedRuns
 		if reflect.DeepEqual(&unversioned, now) {
-			return // Only the status or the template changed.
+			return // Only the status, the template or one of pinwatch's own annotations changed.
 		}
 		if old.UID != now.UID {
 			w.onDelete(old) // A deletion and a re-creation can arrive as one update.

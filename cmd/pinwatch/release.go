@@ -64,7 +64,7 @@ func printRelease(w io.Writer, result release.Result) error {
 		fmt.Fprintf(&b, "Removed the finalizer from %s %s/%s\n", o.Kind, o.Namespace, o.Name)
 	}
 	for _, m := range result.Managers {
-		fmt.Fprintf(&b, "Handed back the manager identity of %s in %s\n", text.Terminal(m.Deployment), text.Terminal(m.Target.String()))
+		fmt.Fprintf(&b, "Handed back the manager identity of %s in %s\n", text.Terminal(m.Deployment), text.Terminal(m.String()))
 	}
 	if b.Len() == 0 && result.Complete {
 		b.WriteString("Nothing to release.\n")

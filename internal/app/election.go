@@ -27,7 +27,7 @@ func (d *daemon) leadership() (func(context.Context), error) {
 		return nil, fmt.Errorf("set up leader election: %w", err)
 	}
 	config := leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: lease, RenewDeadline: renewDeadline, RetryPeriod: lease / 7, ReleaseOnCancel: true,
+		Lock: lock, LeaseDuration: lease, RenewDeadline: renewDeadline, RetryPeriod: lease / 7,
 	}
 	return func(ctx context.Context) {
 		// A replica that loses the Lease stands again and does not exit, since it
@@ -35,11 +35,24 @@ func (d *daemon) leadership() (func(context.Context), error) {
 		for ctx.Err() == nil {
 			d.campaign(ctx, config)
 		}
+		handOver(context.WithoutCancel(ctx), lock)
 	}, nil
 }
 
-// campaign waits for the Lease, and leads until it is lost or ctx ends. On a
-// shutdown the Lease is given up only once the leader's work has stopped.
+// handOver frees the Lease if this replica has it, so that a standby need not
+// wait for it to run out. The elector's own way would do so before the leader's
+// work has stopped.
+func handOver(ctx context.Context, lock resourcelock.Interface) {
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
+	defer cancel()
+	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == lock.Identity() {
+		record.HolderIdentity = ""
+		_ = lock.Update(ctx, *record) // At worst it runs out.
+	}
+}
+
+// campaign waits for the Lease, and leads until it is lost or ctx ends. The
+// Lease is renewed until the leader's work has stopped.
 func (d *daemon) campaign(ctx context.Context, config leaderelection.LeaderElectionConfig) {
 	won, resigned := make(chan context.Context, 1), make(chan struct{})
 	config.Callbacks = leaderelection.LeaderCallbacks{

@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/pinwatch/pinwatch/config"
@@ -97,8 +98,11 @@ func (d *daemon) scanTargets() []detector.Target {
 
 func (d *daemon) objectOf(deployment string) *incident.Object {
 	for _, t := range d.watcher.Named(deployment) {
-		object := t.Object()
-		return &object
+		// A TWD may name another namespace's deployment, but does not get its Events that way.
+		if tenant, _, prefixed := strings.Cut(deployment, "/"); !prefixed || tenant == t.Namespace {
+			object := t.Object()
+			return &object
+		}
 	}
 	return nil
 }

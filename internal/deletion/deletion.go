@@ -84,8 +84,9 @@ type Progress struct {
 	// DrainUntil is when the drain ends, or ended. Hold and stuck times count from it.
 	DrainUntil time.Time `json:"drain_until,omitzero"`
 	Drained    bool      `json:"drained,omitempty"`
-	// ReleasedAt is when the TWD was first seen without pinwatch's finalizer.
+	// ReleasedAt is when the TWD was first seen without pinwatch's finalizer, and GoneAt when first missed.
 	ReleasedAt time.Time `json:"released_at,omitzero"`
+	GoneAt     time.Time `json:"gone_at,omitzero"`
 
 	// Skip, once set, ends all changes but handing back the manager identity.
 	Skip Reason `json:"skip,omitempty"`
@@ -94,6 +95,8 @@ type Progress struct {
 	// Checked is set once every version's pinned runs have been counted and reported.
 	Checked   bool `json:"checked,omitempty"`
 	Announced bool `json:"announced,omitempty"`
+	// WorkersKnown is set once the pollers that Temporal lists are known not to be those of dead pods.
+	WorkersKnown bool `json:"workers_known,omitempty"`
 }
 
 // Report is the last audit record about one version, or with no build ID,

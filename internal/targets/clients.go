@@ -82,15 +82,14 @@ func (r *Registry) ownClient(route Route) *temporal.Client {
 }
 
 func (r *Registry) routeCredentials(ctx context.Context, route Route, maxAge time.Duration) (temporal.Credentials, error) {
-	ref := route.secret()
-	if ref.name == "" {
+	if route.secret().name == "" {
 		// As in the controller, a server name alone does not turn TLS on.
 		return temporal.Credentials{}, nil
 	}
 	if !r.readSecrets {
 		return temporal.Credentials{}, errors.New("kubernetes.readSecrets is false: add this address and namespace, with credentials, under targets")
 	}
-	usable, err := r.secrets.get(ctx, ref, maxAge, min(maxAge, r.retryInterval))
+	usable, err := r.secrets.get(ctx, route, maxAge, min(maxAge, r.retryInterval))
 	if usable == nil {
 		return temporal.Credentials{}, err
 	}
@@ -105,7 +104,7 @@ func (r *Registry) LoadSecret(ctx context.Context, site Site) error {
 	if !r.needsSecret(site) {
 		return nil
 	}
-	_, err := r.secrets.get(ctx, site.secret(), r.refreshInterval(), r.retryInterval)
+	_, err := r.secrets.get(ctx, site.Route, r.refreshInterval(), r.retryInterval)
 	return err
 }
 

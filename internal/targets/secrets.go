@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,9 @@ type secret struct {
 	read    time.Time
 	usable  *temporal.Credentials
 	problem error
+	// addresses are where the content went while the Secret was there. What is
+	// kept of a deleted one goes nowhere else, or whoever has the namespace next could collect it.
+	addresses map[string]bool
 
 	wanted time.Time // Guarded by secrets.mu.
 }
@@ -50,14 +54,15 @@ type secrets struct {
 	cache map[secretRef]*secret
 }
 
-// get returns the last usable credentials, if there ever were any, and what is
-// wrong with the Secret now. It reads the Secret if the last read is older than
+// get returns the last usable credentials for a route, if there ever were any, and what is
+// wrong with its Secret now. It reads the Secret if the last read is older than
 // maxAge, or than retryAge while there are no credentials.
-func (s *secrets) get(ctx context.Context, ref secretRef, maxAge, retryAge time.Duration) (*temporal.Credentials, error) {
+func (s *secrets) get(ctx context.Context, route Route, maxAge, retryAge time.Duration) (*temporal.Credentials, error) {
+	ref := route.secret()
 	s.mu.Lock()
 	entry := s.cache[ref]
 	if entry == nil {
-		entry = &secret{}
+		entry = &secret{addresses: map[string]bool{}}
 		s.cache[ref] = entry
 	}
 	entry.wanted = time.Now()
@@ -65,15 +70,25 @@ func (s *secrets) get(ctx context.Context, ref secretRef, maxAge, retryAge time.
 
 	entry.mu.Lock()
 	defer entry.mu.Unlock()
-	if entry.usable == nil {
+	if !entry.addresses[route.Address] {
 		maxAge = retryAge
 	}
-	if time.Since(entry.read) < maxAge {
-		return entry.usable, entry.problem
+	if time.Since(entry.read) >= maxAge {
+		s.refresh(ctx, ref, entry)
 	}
+	if entry.usable != nil && entry.problem == nil {
+		entry.addresses[route.Address] = true
+	}
+	if !entry.addresses[route.Address] {
+		return nil, cmp.Or(entry.problem, ctx.Err())
+	}
+	return entry.usable, entry.problem
+}
+
+func (s *secrets) refresh(ctx context.Context, ref secretRef, entry *secret) {
 	creds, err := s.read(ctx, ref)
 	if ctx.Err() != nil {
-		return entry.usable, ctx.Err()
+		return
 	}
 	if isMalformed(err) && !isMalformed(entry.problem) && s.changed != nil {
 		s.changed(ref.namespace)
@@ -81,7 +96,6 @@ func (s *secrets) get(ctx context.Context, ref secretRef, maxAge, retryAge time.
 	if entry.read, entry.problem = time.Now(), err; err == nil {
 		entry.usable = &creds
 	}
-	return entry.usable, entry.problem
 }
 
 func isMalformed(err error) bool {

@@ -2,6 +2,7 @@ package temporal
 
 import (
 	"context"
+	"time"
 
 	deploymentpb "go.temporal.io/api/deployment/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -15,6 +16,8 @@ import (
 type QueueInfo struct {
 	// Pollers counts the listed pollers of each version. A dead one stays listed for about five minutes.
 	Pollers map[incident.Version]int
+	// lastPoll is when a worker of each version last polled.
+	lastPoll map[incident.Version]time.Time
 	// Routes are where work that is not pinned goes: the current version, then any that is ramping.
 	Routes []incident.Version
 	// Backlog is that of all versions together.
@@ -40,13 +43,16 @@ func (c *Client) describeQueue(ctx context.Context, q incident.Queue, stats bool
 	if err != nil {
 		return nil, err
 	}
-	info := &QueueInfo{Pollers: map[incident.Version]int{}, Backlog: backlogOf(resp.GetStats())}
+	info := &QueueInfo{Pollers: map[incident.Version]int{}, lastPoll: map[incident.Version]time.Time{}, Backlog: backlogOf(resp.GetStats())}
 	for _, poller := range resp.GetPollers() {
 		var v incident.Version
 		if o := poller.GetDeploymentOptions(); o.GetWorkerVersioningMode() == enumspb.WORKER_VERSIONING_MODE_VERSIONED {
 			v = incident.Version{Deployment: o.GetDeploymentName(), BuildID: o.GetBuildId()}
 		}
 		info.Pollers[v]++
+		if at := poller.GetLastAccessTime().AsTime(); at.After(info.lastPoll[v]) {
+			info.lastPoll[v] = at
+		}
 	}
 	routing := resp.GetVersioningInfo()
 	if routing.GetRampingVersionPercentage() < 100 {
@@ -70,6 +76,25 @@ func (c *Client) HasPollers(ctx context.Context, v incident.Version, queues []in
 		}
 	}
 	return false, nil
+}
+
+// LastPoll returns when a worker of v last polled any of its queues. It is zero
+// if none is listed, or v does not exist.
+func (c *Client) LastPoll(ctx context.Context, v incident.Version) (last time.Time, err error) {
+	version, err := c.DescribeVersion(ctx, v)
+	if version == nil {
+		return last, err
+	}
+	for _, q := range version.Queues {
+		info, err := c.describeQueue(ctx, q, false)
+		if err != nil {
+			return last, err
+		}
+		if info.lastPoll[v].After(last) {
+			last = info.lastPoll[v]
+		}
+	}
+	return last, nil
 }
 
 func versionOf(v *deploymentpb.WorkerDeploymentVersion) incident.Version {
