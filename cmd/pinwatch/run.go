@@ -1,6 +1,9 @@
 package main
 
 import (
+	"os"
+	"runtime/debug"
+
 	"github.com/spf13/cobra"
 
 	"github.com/pinwatch/pinwatch/config"
@@ -26,6 +29,11 @@ stdout, and stops cleanly on SIGTERM.`,
 			connected, err := cluster.connect()
 			if err != nil {
 				return err
+			}
+			// The heap is nearly all cached objects, and little is allocated once they
+			// are there. So collecting sooner saves much memory, for little time.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50)
 			}
 			return app.Run(cmd.Context(), cfg, connected, cluster.ledgerNamespace(cfg.StateNamespace), cmd.OutOrStdout())
 		},

@@ -19,7 +19,8 @@ const (
 	CallTimeout = 10 * time.Second
 
 	// pageSize bounds how many whole objects are in memory before they are trimmed.
-	pageSize = 100
+	// Decoded, one with a pod template takes some 100 KB, and all informers list at once.
+	pageSize = 25
 )
 
 // The labels that the controller puts on a TWD's child Deployments.

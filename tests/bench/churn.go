@@ -14,7 +14,7 @@ const churnLanes = 4
 type rest struct {
 	harness.Levels
 	connections int
-	// heap is the garbage collector's goal, which is twice what was live at its last run.
+	// heap is the garbage collector's goal, which is in proportion to what was live at its last run.
 	heap, resident float64
 }
 
