@@ -70,6 +70,9 @@ func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Com
 	stopWorkers := kubectl("Stop the TWD's workers (this strands any pinned runs that they still serve)",
 		object.Namespace, "delete", "deployments", "--selector", kube.ChildSelector(object.Name))
 	inspect := kubectl("See the TWD's finalizers and Events", object.Namespace, "describe", resource, object.Name)
+	if j.rec.Skip == deletion.Controller && j.rec.Known() && j.problem == nil {
+		cause, remedy = j.diagnoseController(ctx, stopWorkers)
+	}
 
 	switch {
 	case j.readOnly() && (j.presence == held || j.rec.MayManage):
@@ -92,9 +95,8 @@ func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Com
 	case j.acting():
 		return "Temporal still has a version of the deployment; it refuses to delete one that workers poll for.",
 			[]incident.Command{inspect, stopWorkers}
-	case j.rec.Skip == deletion.Controller && j.controllerIsPolled(ctx):
-		return "The worker controller waits for the TWD's workers to stop polling, and they run until the TWD is gone.",
-			[]incident.Command{inspect, stopWorkers}
+	case cause != "":
+		return cause, append([]incident.Command{inspect}, remedy...)
 	case j.twd != nil:
 		return fmt.Sprintf("The TWD is still held by %s.", strings.Join(j.twd.Finalizers, ", ")),
 			[]incident.Command{inspect, {Purpose: "Check that the controller behind each finalizer is running, and read its log"}}
@@ -103,23 +105,32 @@ func (j *job) diagnose(ctx context.Context) (cause string, remedy []incident.Com
 	}
 }
 
-// controllerIsPolled counts the pinned runs again, and reports whether pollers
-// are what the controller is waiting for.
-func (j *job) controllerIsPolled(ctx context.Context) bool {
-	if !j.rec.Known() {
-		return false
-	}
+// diagnoseController counts the pinned runs again, and says what in Temporal is
+// in the worker controller's way. The cause is empty if nothing is.
+func (j *job) diagnoseController(ctx context.Context, stopWorkers incident.Command) (cause string, remedy []incident.Command) {
 	_, err := j.checkSite(ctx, j.rec.Site, incident.EventStranded)
 	var d *temporal.Deployment
 	if err == nil {
 		d, err = j.client().DescribeDeployment(ctx, j.deployment)
 	}
-	polled := false
-	if d != nil {
-		polled, err = j.anyPollers(ctx, d)
+	if j.fail(err); d == nil {
+		return "", nil
 	}
-	j.fail(err)
-	return polled
+	var causes []string
+	if d.Routed() {
+		causes = append(causes, "The worker controller has not cleared the routing, which is its first step.")
+		remedy = append(remedy, incident.Command{Purpose: "Check that the worker controller is running, and read its log"})
+	}
+	if d.Routed() && d.Manager != "" {
+		causes = append(causes, fmt.Sprintf("The manager identity is %q, which locks out a controller that now has another.", d.Manager))
+		remedy = append(remedy, incident.Command{Purpose: "If its log names the manager identity, clear that", Line: j.temporalCommand("manager-identity", "unset")})
+	}
+	polled, err := j.anyPollers(ctx, d)
+	if j.fail(err); polled {
+		causes = append(causes, "The worker controller waits for the TWD's workers to stop polling, and they run until the TWD is gone.")
+		remedy = append(remedy, stopWorkers)
+	}
+	return strings.Join(causes, " "), remedy
 }
 
 func (j *job) promoteCommand() string {

@@ -179,7 +179,7 @@ func TestControllerDeadlockedOnItsPollersIsReportedAsStuck(t *testing.T) {
 
 	// The printed command removes the workers, which is what frees the controller.
 	command := "kubectl --namespace " + r.Namespace + " delete deployments --selector temporal.io/deployment-name=crawler"
-	slack.WaitMessage(command)
+	slack.WaitMessage(command, "manager-identity unset")
 	result := r.Cluster.Run(t, "kubectl", strings.Fields(command)[1:]...)
 	require.Zero(t, result.Code, result)
 	assert.False(t, r.twd.Child("v1").Exists())

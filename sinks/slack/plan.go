@@ -2,6 +2,7 @@ package slack
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -79,6 +80,9 @@ func (n *Notifier) due(i *incident.Incident, now time.Time) bool {
 // shown identifies what an incident's first message should show.
 func shown(i *incident.Incident, now time.Time) string {
 	state := strconv.Itoa(i.Revision)
+	if i.Kind == incident.TeardownStuck {
+		state += " " + incident.Hash(fmt.Sprint(i.Remedy)) // It can be stuck for one cause and then another.
+	}
 	if i.Acknowledged(now) {
 		state += " acknowledged until " + i.Ack.Until.UTC().Format(time.RFC3339)
 	}
