@@ -4,7 +4,7 @@ GO       ?= go
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS  ?= -X github.com/pinwatch/pinwatch/internal/buildinfo.version=$(VERSION)
 # Black-box tests mostly wait for the servers, so more of them than there are cores run at once.
-PARALLEL ?= 10
+PARALLEL ?= 8
 FUZZTIME ?= 5s
 # For example: make test TESTFLAGS='-v -run Teardown'
 TESTFLAGS ?=

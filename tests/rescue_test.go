@@ -257,6 +257,7 @@ func TestRescueClearsTheOverrideFromRunsThatInheritedIt(t *testing.T) {
 
 func TestRescueOf2000RunsKilledHalfWayFinishesOnTheSecondTry(t *testing.T) {
 	t.Parallel()
+	harness.OwnTemporal(t)
 	const total, blocked = 2000, 40
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
 	v1, v2 := crawlerBuild("v1"), crawlerBuild("v2")

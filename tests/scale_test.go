@@ -73,6 +73,7 @@ func TestIdleOrRestartedDaemonWritesOnlyItsLease(t *testing.T) {
 // Preview environments make hundreds of short-lived TWDs.
 func TestShortLivedTWDsLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
+	harness.OwnTemporal(t)
 	f := harness.New(t)
 	proxy, slack := harness.NewTemporalProxy(t, harness.ProxySpec{}), harness.NewSlack(t)
 	d := f.StartDaemon(slack.Config(), "guard: {enabled: true}")

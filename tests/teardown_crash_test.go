@@ -43,7 +43,7 @@ func newCrashRig(t *testing.T) *crashRig {
 	r.neighbour = r.Deploy(harness.TWDSpec{Name: "next-door", Connection: "next-door"}, "v1")
 	r.kube = harness.NewKubeProxy(t, r.Cluster)
 	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: r.kube.Kubeconfig, Config: []string{
-		"{temporal: {callTimeout: 1m}, kubernetes: {keepPodTemplates: false}, detector: {schedule: '@every 1h'}}",
+		"{kubernetes: {keepPodTemplates: false}, detector: {schedule: '@every 1h'}}",
 	}})
 	r.twd.WaitHeld()
 	r.neighbour.WaitHeld()

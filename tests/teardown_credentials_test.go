@@ -79,7 +79,7 @@ func TestSecretThatComesAfterTheDeletionIsUsed(t *testing.T) {
 
 func TestTeardownDialsAgainWhenItsConnectionHangs(t *testing.T) {
 	t.Parallel()
-	r := newHeldRig(t, harness.TWDSpec{}, "temporal: {callTimeout: 3s}", "detector: {schedule: '@every 1h'}")
+	r := newHeldRig(t, harness.TWDSpec{}, "temporal: {callTimeout: 6s}", "detector: {schedule: '@every 1h'}")
 	r.d.WaitMetric(1, "pinwatch_target_up")
 
 	r.proxy.BlackHole()

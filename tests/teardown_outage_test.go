@@ -25,7 +25,7 @@ func TestTWDGoesAtTheHoldTimeoutAndTheTeardownFinishesLater(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newHeldRig(t, harness.TWDSpec{}, shortHold)
+			r := newHeldRig(t, harness.TWDSpec{}, shortHold, "temporal: {callTimeout: 6s}")
 			undo := c.fault(r.proxy)
 
 			r.twd.Uninstall()
@@ -38,6 +38,7 @@ func TestTWDGoesAtTheHoldTimeoutAndTheTeardownFinishesLater(t *testing.T) {
 
 			r.d.Kill()
 			undo()
+			r.d.Spec.Config = []string{shortHold}
 			r.d.Start()
 			r.waitTornDown(t)
 			assert.Len(t, r.d.Events("PinnedExecutionsStranded", "count", 2), 1)

@@ -28,7 +28,8 @@ leaderElection: false
 kubernetes: {namespaces: [%s]}
 detector: {schedule: "@every 2s"}
 teardown: {retryInterval: 500ms}
-temporal: {visibilityRPS: 50}
+# A starved server can lose a task of its own, and takes a minute to notice.
+temporal: {visibilityRPS: 50, callTimeout: 80s}
 `
 
 // ConfigFile writes the fixture's default configuration with snippets merged over it, and returns its path.

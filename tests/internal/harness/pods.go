@@ -87,11 +87,7 @@ func startPod(d appsv1.Deployment) (*Worker, error) {
 }
 
 func findNamespace(name string) (*Namespace, error) {
-	s, err := sharedTemporal()
-	if err != nil {
-		return nil, err
-	}
-	n, ok := s.namespaces.Load(name)
+	n, ok := namespaces.Load(name)
 	if !ok {
 		return nil, fmt.Errorf("no test has made the Temporal namespace %q", name)
 	}

@@ -3,6 +3,7 @@ package harness
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	deploymentpb "go.temporal.io/api/deployment/v1"
 	enumspb "go.temporal.io/api/enums/v1"
@@ -124,9 +125,31 @@ func (n *Namespace) SetRamping(v Version, percent float32) {
 
 func (n *Namespace) waitRouted(deployment string) {
 	n.t.Helper()
+	started := time.Now()
 	Eventually(n.t, "the routing of "+deployment+" to reach its queues", func() bool {
-		return n.DescribeDeployment(deployment).GetRoutingConfigUpdateState() != enumspb.ROUTING_CONFIG_UPDATE_STATE_IN_PROGRESS
+		// The state stays in progress for ever if the server hears of the end before it has noted the start.
+		info := n.DescribeDeployment(deployment)
+		return info.GetRoutingConfigUpdateState() != enumspb.ROUTING_CONFIG_UPDATE_STATE_IN_PROGRESS ||
+			(time.Since(started) > 2*time.Second && n.queuesAgree(info))
 	})
+}
+
+func (n *Namespace) queuesAgree(info *deploymentpb.WorkerDeploymentInfo) bool {
+	n.t.Helper()
+	want := info.GetRoutingConfig()
+	for _, summary := range info.GetVersionSummaries() {
+		for _, q := range n.DescribeVersion(Version{info.GetName(), summary.GetDeploymentVersion().GetBuildId()}).GetVersionTaskQueues() {
+			resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
+				Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: q.GetName()}, TaskQueueType: q.GetType(),
+			})
+			got := resp.GetVersioningInfo()
+			if err != nil || got.GetCurrentDeploymentVersion().GetBuildId() != want.GetCurrentDeploymentVersion().GetBuildId() ||
+				got.GetRampingDeploymentVersion().GetBuildId() != want.GetRampingDeploymentVersion().GetBuildId() {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // SetManager sets a deployment's manager identity. The empty string clears it.

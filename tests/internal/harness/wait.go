@@ -8,7 +8,7 @@ import (
 )
 
 // Timeout bounds every wait. It is generous, since a wait ends as soon as its condition holds.
-const Timeout = 90 * time.Second
+const Timeout = 150 * time.Second
 
 // Eventually waits until cond holds, and fails the test after Timeout. Unlike testify's, it calls
 // cond on the caller's goroutine, so cond may use helpers that fail the test.
