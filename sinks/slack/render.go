@@ -109,7 +109,7 @@ func happened(i *incident.Incident) string {
 		return "New work goes to " + version + ", where nobody polls for it. Waiting now: " + strings.ToLower(workflows(i)) + "."
 	case incident.AtRisk:
 		if i.ForceDelete {
-			return "The " + cmp.Or(owners[i.Owner], "teardown") + " is force-deleting " + version + " with open pinned workflows. No other worker will take their tasks." + cause
+			return "The " + cmp.Or(owners[i.Owner], "teardown") + " is force-deleting " + version + " with open pinned workflows. No other worker will take their tasks."
 		}
 		return "Open workflows are pinned to " + version + ", whose workers are being removed. Those that do not finish first will be stranded." + cause
 	case incident.TargetBlind:
