@@ -1,6 +1,11 @@
 package watcher
 
-import "github.com/pinwatch/pinwatch/internal/targets"
+import (
+	"slices"
+
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+)
 
 // SiteOf returns the site of the TWD with a UID. It is unknown until the TWD
 // has been seen with its Connection, and again once its deletion is dealt with.
@@ -11,4 +16,16 @@ func (w *Watcher) SiteOf(uid string) targets.Site {
 		return entry.subject.Site
 	}
 	return targets.Site{}
+}
+
+// CaughtUp reports whether the registry has been told of every TWD. With
+// thousands, that is a while after they have been listed.
+func (w *Watcher) CaughtUp() bool {
+	if !w.Synced() {
+		return false
+	}
+	twds := w.cache.twds("", "")
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !slices.ContainsFunc(twds, func(t *kube.TWD) bool { return w.tracked[string(t.UID)] == nil })
 }

@@ -35,7 +35,7 @@ func (d *daemon) lead(ctx context.Context) {
 		ListRuns:     d.listRuns,
 	})
 	memory := targets.NewMemory(d.registry, targets.MemoryOptions{
-		Ledger: d.ledger(), Logger: d.logger, Synced: d.watcher.Synced, Needed: incidents.HasOpenIncidents, Unreadable: incidents.SetUnreadable,
+		Ledger: d.ledger(), Logger: d.logger, Synced: d.watcher.CaughtUp, Needed: incidents.HasOpenIncidents, Unreadable: incidents.SetUnreadable,
 		Forgotten: func(ctx context.Context, target incident.Target) {
 			incidents.Forget(ctx, target)
 			metrics.ForgetTarget(target)

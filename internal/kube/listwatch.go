@@ -25,7 +25,7 @@ func (c *Cluster) Informer(kind Kind, namespace string, indexers cache.Indexers)
 func TrimmingInformer(resource dynamic.ResourceInterface, selector string, indexers cache.Indexers, trim func(*unstructured.Unstructured) runtime.Object) cache.SharedIndexInformer {
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			page, err := listPage(ctx, resource, metav1.ListOptions{LabelSelector: selector, Continue: options.Continue})
+			page, err := listPage(ctx, resource, metav1.ListOptions{LabelSelector: selector, Limit: informerPageSize, Continue: options.Continue})
 			if err != nil {
 				return nil, err
 			}
@@ -48,7 +48,6 @@ func TrimmingInformer(resource dynamic.ResourceInterface, selector string, index
 func listPage(ctx context.Context, resource dynamic.ResourceInterface, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*CallTimeout)
 	defer cancel()
-	options.Limit = pageSize
 	return resource.List(ctx, options)
 }
 

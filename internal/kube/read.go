@@ -19,8 +19,9 @@ const (
 	CallTimeout = 10 * time.Second
 
 	// pageSize bounds how many whole objects are in memory before they are trimmed.
-	// Decoded, one with a pod template takes some 100 KB, and all informers list at once.
-	pageSize = 25
+	pageSize = 100
+	// informerPageSize is smaller, since all informers list at once.
+	informerPageSize = 25
 )
 
 // The labels that the controller puts on a TWD's child Deployments.
@@ -115,7 +116,7 @@ func listAll[T any](ctx context.Context, c *Cluster, kinds []Kind, namespaces []
 	var all []T
 	for _, kind := range kinds {
 		for _, namespace := range Scope(namespaces) {
-			for options := (metav1.ListOptions{}); ; {
+			for options := (metav1.ListOptions{Limit: pageSize}); ; {
 				page, err := listPage(ctx, c.Dynamic.Resource(kind.Resource()).Namespace(namespace), options)
 				if apierrors.IsNotFound(err) {
 					break

@@ -183,7 +183,11 @@ func (m *Memory) age() (keep map[incident.Target]record, drop []incident.Target)
 	}
 	keep = map[incident.Target]record{}
 	for target, rec := range r.known {
-		if !synced || rec.age(time.Now().UTC(), live[target], needed[target]) {
+		if !synced {
+			keep[target] = rec.addedTo(m.stored[target])
+			continue
+		}
+		if rec.age(time.Now().UTC(), live[target], needed[target]) {
 			keep[target] = rec.clone()
 			continue
 		}

@@ -65,7 +65,9 @@ func (r *record) merge(stored record) {
 	for _, route := range stored.Routes {
 		r.Routes = appendNew(r.Routes, route, maxRoutes)
 	}
-	for _, name := range stored.Renamed {
+	renamed := r.Renamed
+	r.Renamed = slices.Clone(stored.Renamed)
+	for _, name := range renamed {
 		r.Renamed = appendNew(r.Renamed, name, maxRenamed)
 	}
 	own := r.Vacated
@@ -73,6 +75,19 @@ func (r *record) merge(stored record) {
 	for _, v := range own {
 		r.vacate(v)
 	}
+}
+
+// addedTo returns a copy whose routes only add to the stored ones, so that a
+// restart which has seen just some of the TWDs has nothing to write.
+func (r *record) addedTo(stored record) record {
+	c := r.clone()
+	c.Routes = slices.Clone(stored.Routes)
+	for _, route := range r.Routes {
+		if len(c.Routes) < maxRoutes {
+			c.Routes = appendNew(c.Routes, route, maxRoutes)
+		}
+	}
+	return c
 }
 
 // age brings the record up to date, and reports whether to keep it. live holds

@@ -50,13 +50,16 @@ func benchFleet(b *bench) {
 		time.Sleep(idle)
 		resident, second := mebibytes(d.Process(), "VmRSS"), mebibytes(d.Process(), "VmHWM")
 		cpu, _ := d.Metric("process_cpu_seconds_total")
-		leases, writes := api.Count(harness.Writes, harness.Resource("leases")), api.Count(harness.Writes, harness.Not(harness.Resource("leases")))
+		leases, writes := api.Count(harness.Writes, harness.Resource("leases")), api.Calls(harness.Writes, harness.Not(harness.Resource("leases")))
 		d.Stop()
 
 		peaks[i] = max(first, second)
 		b.target(peaks[i] < 100, "%d TWDs: peak %.1f MiB at first sight, %.1f MiB after a restart, then %.1f MiB resident (under 100)", size, first, second, resident)
 		b.note("all stored in %s; ready %s after a restart; %.1f s of CPU for that and the idle time; load average %s", took.Round(time.Second), ms(ready), cpu, loadAverage())
-		b.target(writes == 0 && leases > 0, "a restart and %s idle: %d API writes, besides %d to the Lease (none)", idle, writes, leases)
+		b.target(len(writes) == 0 && leases > 0, "a restart and %s idle: %d API writes, besides %d to the Lease (none)", idle, len(writes), leases)
+		for _, write := range writes[:min(len(writes), 5)] {
+			b.note("%s %s", write.Method, write.Path)
+		}
 	}
 	growth := ratio(sizes[1], sizes[0])
 	b.target(ratio(peaks[1], peaks[0]) <= growth, "%.0f times the TWDs take %.2f times the memory (no more than %.0f)", growth, ratio(peaks[1], peaks[0]), growth)
