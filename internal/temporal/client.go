@@ -162,13 +162,8 @@ type service = workflowservice.WorkflowServiceClient
 func (c *Client) call(ctx context.Context, class class, method string, do func(context.Context, service) error) error {
 	for attempt := 0; ; attempt++ {
 		limits := c.pool.limitsOf(c.target)
-		if err := limits.wait(ctx, class); err != nil {
-			return fmt.Errorf("%s: waiting for the rate limit: %w", method, err)
-		}
-		if check, ok := ctx.Value(preconditionKey{}).(func(context.Context) error); ok && class == deploymentWrite {
-			if err := check(ctx); err != nil {
-				return err
-			}
+		if err := admit(ctx, limits, class, method); err != nil {
+			return err
 		}
 		err := c.attempt(ctx, method, do)
 		throttled := code(err) == codes.ResourceExhausted
@@ -177,6 +172,24 @@ func (c *Client) call(ctx context.Context, class class, method string, do func(c
 			return err
 		}
 	}
+}
+
+// admit waits for the rate limit, and then runs a changing call's precondition.
+func admit(ctx context.Context, limits *limits, class class, method string) error {
+	check, checked := ctx.Value(preconditionKey{}).(func(context.Context) error)
+	if checked = checked && class == deploymentWrite; checked {
+		if err := limits.checking.Acquire(ctx, 1); err != nil {
+			return fmt.Errorf("%s: waiting for the rate limit: %w", method, err)
+		}
+		defer limits.checking.Release(1)
+	}
+	if err := limits.wait(ctx, class); err != nil {
+		return fmt.Errorf("%s: waiting for the rate limit: %w", method, err)
+	}
+	if checked {
+		return check(ctx)
+	}
+	return nil
 }
 
 type preconditionKey struct{}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
@@ -34,6 +35,9 @@ const (
 // limits paces all calls to one target.
 type limits struct {
 	buckets [len(shares)]*rate.Limiter
+	// checking bounds the calls that have had their turn and are still running their
+	// precondition. After a slow spell of the API server they all go out together.
+	checking *semaphore.Weighted
 
 	mu          sync.Mutex
 	backoff     time.Duration
@@ -42,7 +46,7 @@ type limits struct {
 
 // newLimits allows bursts of one second's worth of calls.
 func newLimits(visibilityRPS float64) *limits {
-	l := &limits{}
+	l := &limits{checking: semaphore.NewWeighted(int64(math.Ceil(visibilityRPS * shares[deploymentWrite] / 2)))}
 	for c, share := range shares {
 		rps := visibilityRPS * share
 		l.buckets[c] = rate.NewLimiter(rate.Limit(rps), int(math.Ceil(rps)))
