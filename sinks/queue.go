@@ -46,7 +46,7 @@ type backoff struct {
 
 func (b backoff) next(least time.Duration) backoff {
 	wait := min(firstBackoff<<min(b.failures, 10), maxBackoff)
-	wait = wait/2 + rand.N(wait/2) //nolint:gosec // Jitter.
+	wait = wait/2 + rand.N(wait/2) // Jitter.
 	return backoff{failures: b.failures + 1, until: time.Now().Add(max(wait, min(least, maxWait)))}
 }
 

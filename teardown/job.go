@@ -264,7 +264,7 @@ func (j *job) save(ctx context.Context) error {
 }
 
 func encode(rec deletion.Record) string {
-	encoded, _ := json.Marshal(rec) //nolint:errchkjson // Strings, numbers and times of this era.
+	encoded, _ := json.Marshal(rec) // Strings, numbers and times of this era.
 	return string(encoded)
 }
 

@@ -208,7 +208,7 @@ func (j *job) tell(ctx context.Context, audit incident.Audit) error {
 func (j *job) audit(event incident.Event, site targets.Site, build string, fact ...string) incident.Audit {
 	object := j.rec.Object
 	audit := incident.Audit{
-		ID:   incident.Hash(append([]string{j.uid, string(event), site.Target.String(), site.Deployment, build}, fact...)...),
+		ID:   incident.Hash(append([]string{j.uid, string(event), site.String(), site.Deployment, build}, fact...)...),
 		Time: time.Now().UTC(), Event: event, Object: &object,
 		Target: site.Target, Version: incident.Version{Deployment: site.Deployment, BuildID: build},
 	}
@@ -240,7 +240,7 @@ func (j *job) reader(site targets.Site) *temporal.Client {
 func (j *job) namespaceID(ctx context.Context, site targets.Site) string {
 	id, err := j.reader(site).NamespaceID(ctx)
 	if err != nil {
-		return site.Target.String()
+		return site.String()
 	}
 	return id
 }

@@ -203,7 +203,7 @@ func (v view) inUse() bool {
 		return true
 	case v.Cleared && !ours && !v.NoManagers && (d.Manager != "" || d.Routed()):
 		return true // Someone took the deployment from pinwatch.
-	case released && !ours && !(v.NoManagers && v.Begun) && d.Routed() && d.RoutingChanged.After(v.ReleasedAt):
+	case released && !ours && (!v.NoManagers || !v.Begun) && d.Routed() && d.RoutingChanged.After(v.ReleasedAt):
 		return true // Someone routed it while pinwatch could not act.
 	default:
 		return released && v.polled && v.pollersOverstayed()

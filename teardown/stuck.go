@@ -57,7 +57,7 @@ func (j *job) unstick(ctx context.Context) {
 }
 
 func (j *job) stuckID() string {
-	return incident.ID(incident.TeardownStuck, j.rec.Target.String(), j.version(""))
+	return incident.ID(incident.TeardownStuck, j.rec.String(), j.version(""))
 }
 
 // diagnose says why the teardown is still open, and what a person can do.

@@ -103,7 +103,7 @@ func TestIncidentThatCameAndWentDuringASinkOutageArrives(t *testing.T) {
 			record := w.otlp.WaitEvent("StrandedExecutionsResolved")
 			assert.Equal(t, "stranded workflows resolved", record.Body)
 			assert.Equal(t, resolved.Str("audit_id"), record.Attributes.Str("audit_id"))
-			assert.Equal(t, resolved.Str("time"), time.Unix(0, int64(record.Raw.GetTimeUnixNano())).UTC().Format(time.RFC3339Nano)) //nolint:gosec // It fits.
+			assert.Equal(t, resolved.Str("time"), time.Unix(0, int64(record.Raw.GetTimeUnixNano())).UTC().Format(time.RFC3339Nano)) // It fits.
 			assert.NotContains(t, d.Output(), path.Base(r.slack.WebhookURL))
 		})
 	}

@@ -14,20 +14,7 @@ func TestDaemonsFirstScanFindsExactlyTheRunsStrandedBeforeItStarted(t *testing.T
 	f := harness.New(t)
 	ns := f.Temporal
 	lost, live := harness.Version{Deployment: "prod/crawler", BuildID: "v1"}, harness.Version{Deployment: "prod/crawler", BuildID: "v2"}
-	worker := ns.StartCurrent(lost)
-	runs := ns.StartPinned(lost, 5)
-	ns.Pause(runs[2])
-	ns.Complete(runs[3])
-	ns.StartRun(harness.RunSpec{Version: lost, Type: harness.AutoUpgradeWorkflow})
-	stranded := []harness.Execution{
-		runs[0], ns.Child(lost, runs[0]), ns.Continue(lost, runs[1]), runs[2],
-		ns.StartRun(harness.RunSpec{Version: lost, Division: "Hidden"}),
-	}
-	ns.StartCurrent(live)
-	ns.Override(live, runs[4])
-	overridden := ns.StartPinned(live, 2)[0]
-	ns.Override(lost, overridden)
-	stranded = append(stranded, overridden)
+	worker, stranded := pinEverySortOfRun(ns, lost, live)
 	worker.Stop()
 	ns.ForceDeleteVersion(lost)
 

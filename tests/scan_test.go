@@ -116,10 +116,9 @@ func commandWith(t *testing.T, commands []printedCommand, words string) string {
 	return ""
 }
 
-func TestScanFindsExactlyTheRunsPinnedToADeletedVersion(t *testing.T) {
-	t.Parallel()
-	ns := harness.NewNamespace(t)
-	lost, live := crawlerBuild("v1"), crawlerBuild("v2")
+// pinEverySortOfRun returns the worker of lost, and the runs that are pinned to it: a plain one, a child, a
+// continued, a paused, a hidden and an overridden one. It also leaves runs that look alike but are not.
+func pinEverySortOfRun(ns *harness.Namespace, lost, live harness.Version) (*harness.Worker, []harness.Execution) {
 	worker := ns.StartCurrent(lost)
 	runs := ns.StartPinned(lost, 5)
 	ns.Pause(runs[2])
@@ -133,7 +132,14 @@ func TestScanFindsExactlyTheRunsPinnedToADeletedVersion(t *testing.T) {
 	ns.Override(live, runs[4])
 	overridden := ns.StartPinned(live, 2)[0]
 	ns.Override(lost, overridden)
-	stranded = append(stranded, overridden)
+	return worker, append(stranded, overridden)
+}
+
+func TestScanFindsExactlyTheRunsPinnedToADeletedVersion(t *testing.T) {
+	t.Parallel()
+	ns := harness.NewNamespace(t)
+	lost, live := crawlerBuild("v1"), crawlerBuild("v2")
+	worker, stranded := pinEverySortOfRun(ns, lost, live)
 
 	assert.Empty(t, scanFindings(t, ns, "--grace", "0s"), "a draining version with workers is an ordinary rollout")
 	clean := ns.Pinwatch("scan")
@@ -141,7 +147,7 @@ func TestScanFindsExactlyTheRunsPinnedToADeletedVersion(t *testing.T) {
 
 	worker.Stop()
 	ns.ForceDeleteVersion(lost)
-	ns.Signal(harness.Nudge, runs[0])
+	ns.Signal(harness.Nudge, stranded[0])
 
 	findings := scanFindings(t, ns)
 	require.Len(t, findings, 1)
@@ -155,8 +161,8 @@ func TestScanFindsExactlyTheRunsPinnedToADeletedVersion(t *testing.T) {
 	assert.Equal(t, 1, f.Blocked)
 	assert.WithinDuration(t, time.Now(), f.WaitingSince, harness.Timeout)
 	first := f.Runs[0]
-	assert.Equal(t, []string{runs[0].WorkflowID, "blocked", harness.PinnedWorkflow, lost.Queue()}, []string{first.WorkflowID, first.State, first.WorkflowType, first.TaskQueue})
-	assert.Equal(t, "waiting", f.states()[overridden.WorkflowID])
+	assert.Equal(t, []string{stranded[0].WorkflowID, "blocked", harness.PinnedWorkflow, lost.Queue()}, []string{first.WorkflowID, first.State, first.WorkflowType, first.TaskQueue})
+	assert.Equal(t, "waiting", f.states()[stranded[5].WorkflowID])
 
 	t.Run("as a table", func(t *testing.T) {
 		result := ns.For(t).Pinwatch("scan", "--sample", "2")

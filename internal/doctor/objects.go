@@ -33,17 +33,10 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 	if err != nil {
 		return found, append(checks, Check{areaObjects, "worker deployments", Failed, err.Error(), "grant the rights listed above, or narrow kubernetes.namespaces"})
 	}
-	type name struct {
-		kind            kube.Kind
-		namespace, name string
-	}
-	byName := map[name]*kube.Connection{}
-	for _, c := range connections {
-		byName[name{c.Kind, c.Namespace, c.Name}] = c
-	}
+	connectionOf := kube.ConnectionFinder(connections)
 	enforce, held := d.Config.Teardown.Mode == config.Enforce, 0
 	for _, twd := range twds {
-		connection := byName[name{twd.Kind.Partner(), twd.Namespace, twd.ConnectionName}]
+		connection := connectionOf(twd)
 		if detail, fix := problemOf(twd, connection); detail != "" {
 			checks = append(checks, Check{areaObjects, fmt.Sprintf("%s %s/%s", twd.Kind, twd.Namespace, twd.Name), Warning, detail, fix})
 		}

@@ -135,6 +135,19 @@ func listAll[T any](ctx context.Context, c *Cluster, kinds []Kind, namespaces []
 	return all, nil
 }
 
+// ConnectionFinder returns a function that finds a TWD's Connection among those given, or nil.
+func ConnectionFinder(connections []*Connection) func(*TWD) *Connection {
+	type key struct {
+		kind            Kind
+		namespace, name string
+	}
+	byName := map[key]*Connection{}
+	for _, c := range connections {
+		byName[key{c.Kind, c.Namespace, c.Name}] = c
+	}
+	return func(t *TWD) *Connection { return byName[key{t.Kind.Partner(), t.Namespace, t.ConnectionName}] }
+}
+
 var notDNS = regexp.MustCompile(`[^a-z0-9-]+`)
 
 // ChildSelector returns the label selector of a TWD's child Deployments.

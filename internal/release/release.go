@@ -99,12 +99,14 @@ func (r *releaser) removeFinalizers(ctx context.Context) (sites []targets.Site) 
 		twds, twdErr := r.cluster.ListTWDs(ctx, []string{namespace})
 		connections, connectionErr := r.cluster.ListConnections(ctx, []string{namespace})
 		r.fail(errors.Join(twdErr, connectionErr))
-		for i, site := range targets.SitesOf(twds, connections) {
-			if site.Known() && temporal.SafeName(site.Deployment) && !twds[i].Controllers() {
+		connectionOf := kube.ConnectionFinder(connections)
+		for _, t := range twds {
+			site := targets.Site{Route: targets.RouteOf(t, connectionOf(t)), Deployment: t.Deployment()}
+			if site.Known() && temporal.SafeName(site.Deployment) && !t.Controllers() {
 				_ = r.registry.LoadSecret(ctx, site) // Before the Secret can go. A failure shows when it is used.
 				sites = append(sites, site)
 			}
-			r.remove(ctx, &twds[i].Meta, kube.TWDFinalizer)
+			r.remove(ctx, &t.Meta, kube.TWDFinalizer)
 		}
 		for _, c := range connections {
 			r.remove(ctx, &c.Meta, kube.ConnectionFinalizer)

@@ -121,7 +121,7 @@ func fileCredentials(t config.Target) temporal.CredentialSource {
 			if path == "" {
 				return nil
 			}
-			content, err := os.ReadFile(path) //nolint:gosec // The operator's own path.
+			content, err := os.ReadFile(path) // The operator's own path.
 			if err == nil && strings.TrimSpace(string(content)) == "" {
 				err = fmt.Errorf("%s is empty", path)
 			}

@@ -62,23 +62,6 @@ func RouteOf(t *kube.TWD, c *kube.Connection) Route {
 	}
 }
 
-// SitesOf returns the site of each TWD, in order.
-func SitesOf(twds []*kube.TWD, connections []*kube.Connection) []Site {
-	type key struct {
-		kind            kube.Kind
-		namespace, name string
-	}
-	byName := map[key]*kube.Connection{}
-	for _, c := range connections {
-		byName[key{c.Kind, c.Namespace, c.Name}] = c
-	}
-	sites := make([]Site, len(twds))
-	for i, t := range twds {
-		sites[i] = Site{Route: RouteOf(t, byName[key{t.Kind.Partner(), t.Namespace, t.ConnectionName}]), Deployment: t.Deployment()}
-	}
-	return sites
-}
-
 func (r Route) secret() secretRef {
 	return secretRef{namespace: r.Tenant, name: cmp.Or(r.TLSSecret, r.APIKeySecret), apiKeyKey: r.APIKeyKey}
 }

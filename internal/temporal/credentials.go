@@ -74,7 +74,7 @@ func (c Credentials) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{
 		MinVersion:         tls.VersionTLS12,
 		ServerName:         c.ServerName,
-		InsecureSkipVerify: c.SkipHostVerification, //nolint:gosec // Only by the user's explicit flag.
+		InsecureSkipVerify: c.SkipHostVerification, // Only by the user's explicit flag.
 	}
 	if len(c.Cert)+len(c.Key) > 0 {
 		pair, err := tls.X509KeyPair(c.Cert, c.Key)

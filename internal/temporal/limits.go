@@ -78,5 +78,5 @@ func (l *limits) observe(throttled bool) {
 		return
 	}
 	l.backoff = min(max(2*l.backoff, firstBackoff), maxBackoff)
-	l.pausedUntil = time.Now().Add(l.backoff/2 + rand.N(l.backoff/2)) //nolint:gosec // Jitter.
+	l.pausedUntil = time.Now().Add(l.backoff/2 + rand.N(l.backoff/2)) // Jitter.
 }

@@ -91,7 +91,7 @@ func TestOTLPKnowsWhetherARecordArrived(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/x-protobuf")
 		w.WriteHeader(status)
-		_, _ = w.Write([]byte(strings.ReplaceAll(body, "ECHO", r.Header.Get("Authorization")))) //nolint:gosec // The echo is the test.
+		_, _ = w.Write([]byte(strings.ReplaceAll(body, "ECHO", r.Header.Get("Authorization")))) // The echo is the test.
 	}))
 	defer server.Close()
 	sink, err := newOTLP(t, "EXPORTER_OTLP_ENDPOINT="+server.URL, "EXPORTER_OTLP_HEADERS=Authorization=Bearer%20s3cret")
