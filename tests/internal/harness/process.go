@@ -27,8 +27,8 @@ const janitorScript = `while read -r line; do groups=$line; done
 for group in $groups; do kill -s KILL -- "-$group"; done
 rm -rf -- "$@" || { sleep 1; rm -rf -- "$@"; }`
 
-// session owns what the harness has put on the machine.
-type session struct {
+// workspace owns what the harness has put on the machine.
+type workspace struct {
 	dir     string // for files
 	fastDir string // for databases: in memory where the system offers that
 	janitor *exec.Cmd
@@ -40,12 +40,12 @@ type session struct {
 	closed    bool
 }
 
-var current = sync.OnceValues(func() (*session, error) {
+var current = sync.OnceValues(func() (*workspace, error) {
 	dir, err := os.MkdirTemp("", "pinwatch-")
 	if err != nil {
 		return nil, err
 	}
-	s := &session{dir: dir, fastDir: dir, live: map[*process]bool{}, spawn: make(chan func())}
+	s := &workspace{dir: dir, fastDir: dir, live: map[*process]bool{}, spawn: make(chan func())}
 	if roomy("/dev/shm") {
 		if fast, err := os.MkdirTemp("/dev/shm", "pinwatch-"); err == nil {
 			s.fastDir = fast
@@ -92,7 +92,7 @@ var shutdown = sync.OnceFunc(func() {
 })
 
 // track requires s.mu.
-func (s *session) track(p *process, live bool) {
+func (s *workspace) track(p *process, live bool) {
 	if live {
 		s.live[p] = true
 	} else {
