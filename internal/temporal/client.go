@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
@@ -63,7 +64,7 @@ func (p *Pool) Client(target incident.Target, source CredentialSource) *Client {
 	if p.limits[target.String()] == nil {
 		p.limits[target.String()] = newLimits(p.options.VisibilityRPS)
 	}
-	c := &Client{pool: p, target: target, source: source}
+	c := &Client{pool: p, target: target, source: source, underWay: newUnderWay()}
 	p.clients[c] = struct{}{}
 	return c
 }
@@ -110,6 +111,7 @@ type Client struct {
 	target      incident.Target
 	source      CredentialSource
 	dialer      dialer
+	underWay    map[class]*semaphore.Weighted
 	namespaceID atomic.Pointer[string]
 	closed      atomic.Bool
 }
@@ -160,6 +162,12 @@ type service = workflowservice.WorkflowServiceClient
 // call makes one call inside the target's rate limit and with a deadline, and
 // again after a pause if the server throttles it.
 func (c *Client) call(ctx context.Context, class class, method string, do func(context.Context, service) error) error {
+	if slots := c.underWay[class]; slots != nil {
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return fmt.Errorf("%s: waiting for earlier calls to be answered: %w", method, err)
+		}
+		defer slots.Release(1)
+	}
 	for attempt := 0; ; attempt++ {
 		limits := c.pool.limitsOf(c.target)
 		if err := admit(ctx, limits, class, method); err != nil {

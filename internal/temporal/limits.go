@@ -27,6 +27,13 @@ const (
 // of the first three takes half of what a server allows a namespace.
 var shares = [...]float64{visibility: 1, deploymentRead: 5, deploymentWrite: 1, execution: 10}
 
+// newUnderWay bounds one client's unanswered calls about deployments. The server
+// runs a workflow for each, so a rate alone would bury one that has slowed down.
+// The bound is not the target's, or an address that hangs would hold up its aliases.
+func newUnderWay() map[class]*semaphore.Weighted {
+	return map[class]*semaphore.Weighted{deploymentRead: semaphore.NewWeighted(8), deploymentWrite: semaphore.NewWeighted(4)}
+}
+
 const (
 	firstBackoff = 250 * time.Millisecond
 	maxBackoff   = 8 * time.Second
