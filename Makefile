@@ -5,7 +5,8 @@ VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS  ?= -X github.com/pinwatch/pinwatch/internal/buildinfo.version=$(VERSION)
 # Black-box tests mostly wait for the servers, so more of them than there are cores run at once.
 PARALLEL ?= 8
-FUZZTIME ?= 5s
+# A count, since go test can take the end of a duration for a failure. For example: make fuzz FUZZTIME=5m
+FUZZTIME ?= 3000x
 # For example: make test TESTFLAGS='-v -run Teardown'
 TESTFLAGS ?=
 
