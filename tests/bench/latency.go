@@ -97,6 +97,6 @@ func (b *bench) deleteByHand(f *harness.Fixture, twd *harness.TWD, slack *harnes
 	b.must(err)
 	b.must(resp.Body.Close())
 	into.slack = append(into.slack, slack.Calls()[0].Time.Sub(deleted))
-	// The test server counts each draining version's runs every second, which would slow every later sample.
+	// The server goes on counting each draining version's runs, which would slow every later sample.
 	ns.DeleteVersion(v, true)
 }

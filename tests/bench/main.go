@@ -42,6 +42,7 @@ func main() {
 	only := flag.String("only", "", "rows to run, separated by commas (default: all): "+strings.Join(names, ", "))
 	scale := flag.Float64("scale", 1, "factor for every size and duration; below 1, a ratio may miss its target")
 	flag.Parse()
+	harness.DrainageRefresh = 3 * time.Minute // The server's default.
 	chosen := strings.FieldsFunc(*only, func(r rune) bool { return r == ',' || r == ' ' })
 	for _, name := range chosen {
 		if !slices.Contains(names, name) {

@@ -29,7 +29,6 @@ var dynamicConfig = []string{
 	fmt.Sprintf("matching.PollerHistoryTTL=%q", PollerTTL),
 	`matching.longPollExpirationInterval="3s"`,
 	`matching.wv.VersionDrainageStatusVisibilityGracePeriod="1s"`,
-	`matching.wv.VersionDrainageStatusRefreshInterval="5s"`, // Each refresh runs a workflow task and an activity.
 	`frontend.WorkflowPauseEnabled=true`,
 	`history.workflowIdReuseMinimalInterval="0s"`,
 
@@ -55,6 +54,10 @@ var dynamicConfig = []string{
 	`frontend.namespaceRPS.namespaceReplicationInducingAPIs=10000`,
 	`frontend.globalNamespaceWorkerDeploymentReadRPS=10000`,
 }
+
+// DrainageRefresh is how often a server that starts from now on counts the runs of each draining
+// version. Each count is a workflow task and an activity, so hundreds of versions need it longer.
+var DrainageRefresh = 5 * time.Second
 
 type temporalServer struct {
 	address string
@@ -86,6 +89,7 @@ func (s *temporalServer) start() error {
 		return err
 	}
 	args := []string{"server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", strconv.Itoa(port), "--log-level", "error"}
+	args = append(args, "--dynamic-config-value", fmt.Sprintf("matching.wv.VersionDrainageStatusRefreshInterval=%q", DrainageRefresh))
 	for _, value := range dynamicConfig {
 		args = append(args, "--dynamic-config-value", value)
 	}
