@@ -140,6 +140,11 @@ func (t *Table[T]) Update(ctx context.Context, id string, change func(record *T,
 func (t *Table[T]) Delete(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return t.deleteAsRead(ctx, id) })
+}
+
+// deleteAsRead fails with a conflict if the record changed after it was found readable.
+func (t *Table[T]) deleteAsRead(ctx context.Context, id string) error {
 	stored, _, err := t.read(ctx, id)
 	if errors.Is(err, ErrNotFound) {
 		return nil
