@@ -47,18 +47,20 @@ func (s *scan) candidates(ctx context.Context) []incident.Version {
 		}
 	}
 	slices.SortFunc(routed, compareVersions)
+	due := s.memory.routed.next(routed, s.memory.limit(routedPerScan))
+	s.describeAhead(ctx, due)
 	likely := s.likely(ctx, routed)
-	routed = s.memory.routed.next(routed, s.memory.limit(routedPerScan))
+	s.describeAhead(ctx, likely)
 
 	g := &guesser{scan: s, asked: map[string]bool{}}
 	var err error
-	s.found, err = s.client.PinnedVersionsWith(ctx, slices.Concat(routed[:min(len(routed), maxSkipped)], likely), g.guess)
+	s.found, err = s.client.PinnedVersionsWith(ctx, slices.Concat(due[:min(len(due), maxSkipped)], likely), g.guess)
 	s.failures.Add(err)
 
 	// Versions known to have pinned runs go first, in case the scan is cut short.
 	var versions []incident.Version
 	seen := map[incident.Version]bool{}
-	for _, v := range slices.Concat(s.found, likely, routed, g.guesses) {
+	for _, v := range slices.Concat(s.found, likely, due, g.guesses) {
 		if s.covered(v.Deployment) && !seen[v] {
 			seen[v] = true
 			versions = append(versions, v)

@@ -75,6 +75,7 @@ type scan struct {
 	found []incident.Version
 	// listed is set if both listings went through.
 	listed bool
+	ahead  ahead
 
 	failures batch.Failures
 
@@ -92,6 +93,7 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 
 	stop := s.reportEarly(ctx, len(versions))
 	batch.Each(&s.failures, versions, parallelism, func(v incident.Version) error { return s.checkVersion(ctx, v) })
+	s.ahead.calls.Wait()
 	s.rememberLikely(ctx, versions)
 	s.checkUnserved(ctx)
 	s.checkReplay(ctx)

@@ -14,7 +14,7 @@ import (
 
 // checkVersion costs one call for a version that exists and has no old backlog.
 func (s *scan) checkVersion(ctx context.Context, v incident.Version) error {
-	info, err := s.client.DescribeVersionBacklogs(ctx, v)
+	info, err := s.describeVersion(ctx, v)
 	if err == nil && info == nil {
 		info, err = s.checkDeleted(ctx, v)
 	}

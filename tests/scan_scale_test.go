@@ -84,6 +84,36 @@ func TestScanIsExactBetweenKnownVersionsThatSortDifferentlyInEachStore(t *testin
 	assert.Equal(t, 1, proxy.Count(byStatus), "a refusal is remembered")
 }
 
+func TestScanDescribesKnownVersionsWhileItListsTheOthers(t *testing.T) {
+	t.Parallel()
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	live, lost := crawlerBuild("v2"), crawlerBuild("v1")
+	ns.StartCurrent(live)
+	strandEach(ns, harness.RunSpec{}, lost)
+	// A deployment that continues as new can be missing from one listing.
+	listed := ns.WaitListed(live)
+	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.ListWorkerDeploymentsResponse) { r.WorkerDeployments = listed })
+	describesLive := func(c harness.Call) bool {
+		request, _ := c.Request.(*workflowservice.DescribeWorkerDeploymentVersionRequest)
+		return request.GetDeploymentVersion().GetBuildId() == live.BuildID
+	}
+
+	release := proxy.Hang(harness.Method("ListWorkflowExecutions"))
+	scan := harness.Command{Args: []string{"scan", "--address", proxy.Address, "--namespace", ns.Name, "--call-timeout", "5m"}}.Start(t)
+	proxy.WaitCalls(1, describesLive)
+	release()
+	assert.Equal(t, 2, scan.Wait().Code)
+	assert.Equal(t, 1, proxy.Count(describesLive), "the answer is kept for the version's check")
+
+	proxy.Deny(describesLive)
+	doc := scanJSON(t, proxy.Address, ns, "scan")
+	assert.False(t, doc.Complete)
+	require.Len(t, doc.Errors, 1)
+	assert.Contains(t, fmt.Sprint(doc.Errors), "version "+live.String())
+	require.Len(t, doc.Findings, 1)
+	assert.Equal(t, lost.BuildID, doc.Findings[0].BuildID)
+}
+
 func TestDaemonScanListsNoRunsOfTheVersionsThatItKnows(t *testing.T) {
 	t.Parallel()
 	f, proxy := harness.New(t), harness.NewTemporalProxy(t, harness.ProxySpec{})

@@ -1,0 +1,41 @@
+package detector
+
+import (
+	"context"
+	"sync"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// maxAhead keeps a version that the listing finds from waiting long behind those that were guessed.
+const maxAhead = 2 * parallelism
+
+// ahead describes the first few versions that a scan is sure to check, while it is still listing the rest.
+// It judges nothing: each answer, or failure, waits for the version's check.
+type ahead struct {
+	calls   sync.WaitGroup
+	answers map[incident.Version]func() (*temporal.VersionInfo, error)
+}
+
+// describeAhead must not be called once the checks have started.
+func (s *scan) describeAhead(ctx context.Context, versions []incident.Version) {
+	if s.ahead.answers == nil {
+		s.ahead.answers = map[incident.Version]func() (*temporal.VersionInfo, error){}
+	}
+	for _, v := range versions {
+		if len(s.ahead.answers) < maxAhead && s.ahead.answers[v] == nil && s.covered(v.Deployment) {
+			answer := sync.OnceValues(func() (*temporal.VersionInfo, error) { return s.client.DescribeVersionBacklogs(ctx, v) })
+			s.ahead.answers[v] = answer
+			s.ahead.calls.Go(func() { _, _ = answer() })
+		}
+	}
+}
+
+// describeVersion returns the first description of v, with its backlogs.
+func (s *scan) describeVersion(ctx context.Context, v incident.Version) (*temporal.VersionInfo, error) {
+	if answer := s.ahead.answers[v]; answer != nil {
+		return answer()
+	}
+	return s.client.DescribeVersionBacklogs(ctx, v)
+}
