@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -50,7 +51,8 @@ func benchMillion(b *bench) {
 	}
 	growTo(10_000)
 	few, base := copied, b.timeScan(ns)
-	b.raceScript(ns, growTo(100_000), 120, 3)
+	b.raceScript(ns, growTo(100_000), 120)
+	b.noteFloor(ns)
 
 	compare := func(name string) {
 		took := b.timeScan(ns)
@@ -83,6 +85,27 @@ func (b *bench) timeScan(ns *harness.Namespace) time.Duration {
 		b.checkScan(result, fewStranded)
 	}
 	return percentile(times[repeats:], 50)
+}
+
+// noteFloor prints what no ordering of a scan's calls could save: the program's start, and the
+// server's time to answer those calls when all are sent at once on an open connection.
+func (b *bench) noteFloor(ns *harness.Namespace) {
+	proxy := harness.NewTemporalProxy(b, harness.ProxySpec{})
+	b.checkScan(scanCommand(proxy.Address, ns).Run(b), fewStranded)
+	calls := proxy.Calls()
+	replay := func(i int) {
+		method := reflect.ValueOf(ns.Service).MethodByName(calls[i].Method)
+		err := method.Call([]reflect.Value{reflect.ValueOf(harness.Context()), reflect.ValueOf(calls[i].Request)})[1]
+		if err.IsNil() != (calls[i].Err == nil) {
+			b.Fatalf("%s ended with %v, and in the scan with %v", calls[i].Method, err, calls[i].Err)
+		}
+	}
+	var starts, answers []time.Duration
+	for range repeats {
+		starts = append(starts, timed(func() { harness.Command{Args: []string{"version"}}.Run(b) }))
+		answers = append(answers, timed(func() { b.each(len(calls), len(calls), replay) }))
+	}
+	b.note("starting pinwatch takes %s, and its %d calls, sent at once, %s", ms(percentile(starts, 50)), len(calls), ms(percentile(answers, 50)))
 }
 
 // countBuffers takes medians, since the server now and then counts a draining version's runs itself.
