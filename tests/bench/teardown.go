@@ -21,8 +21,8 @@ func benchPollers(b *bench) {
 	v := twd.Version("v1")
 	worker := f.Temporal.StartCurrent(v)
 	f.Temporal.StartPinned(v, fewStranded)
-	// No scan is due during the wait, so every call is the teardown's.
-	d := f.StartDaemon(defaults, `detector: {schedule: "@every 24h"}`)
+	// No scan or inventory is due during the wait, so every call is the teardown's.
+	d := f.StartDaemon(defaults, `{detector: {schedule: "@every 24h"}, inventory: {enabled: false}}`)
 	twd.WaitHeld()
 	d.WaitMetric(0, "pinwatch_target_stranded_executions")
 
@@ -39,9 +39,14 @@ func benchPollers(b *bench) {
 	}
 	worker.Stop()
 	completed := b.loggedAt(d.WaitEvent("TeardownCompleted"))
-	calls := proxy.Count(harness.Visibility, func(c harness.Call) bool { return c.Time.Before(completed) })
+	calls, byMethod := 0, map[string]int{}
+	for _, c := range proxy.Calls(harness.Visibility, func(c harness.Call) bool { return c.Time.Before(completed) }) {
+		calls++
+		byMethod[c.Method]++
+	}
 	b.target(4*calls <= baseline, "waiting %s: %d visibility calls, against %d for a count and a listing every 10 s: %.2f (at most 0.25)",
 		wait, calls, baseline, ratio(calls, baseline))
+	b.note("by method: %v", byMethod)
 }
 
 // serverLimits are what a Temporal server allows a namespace by default, in calls a second.
