@@ -152,7 +152,6 @@ func Default() Config {
 		LeaderElection:    true,
 		LeaseDuration:     15 * time.Second,
 		HeartbeatInterval: 5 * time.Minute,
-		RunbookURL:        "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md",
 		Kubernetes:        Kubernetes{ReadSecrets: true, KeepPodTemplates: true},
 		Temporal:          Temporal{VisibilityRPS: 5, CallTimeout: 10 * time.Second},
 		Detector:          Detector{Schedule: "@every 1m", Grace: 10 * time.Minute, BlindAfter: 10 * time.Minute},

@@ -30,13 +30,13 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// decode leaves the default in place where the node is empty.
 func (d decoder) decode(key string, node *yaml.Node, into reflect.Value) {
 	node = resolve(node)
 	switch {
 	case into.Kind() == reflect.Pointer:
 		d.optionalSection(key, node, into)
 	case isNull(node):
+		d.blank(key)
 	case into.Kind() == reflect.Struct:
 		d.section(key, node, into)
 	case into.Kind() == reflect.Slice:

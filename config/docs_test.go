@@ -51,6 +51,14 @@ func TestTheManualHasEveryKeyWithItsDefault(t *testing.T) {
 	assert.Equal(t, Default(), documented)
 }
 
+func TestEveryKeyThatNeedsAValueExistsAndIsInTheManual(t *testing.T) {
+	_, section, _ := strings.Cut(readFile(t, "../docs/configuration.md"), "## How values are read")
+	for key := range needsValue {
+		assert.Contains(t, settableKeys(), key)
+		assert.Contains(t, section, "`"+key+"`")
+	}
+}
+
 func TestTheManualsExampleIsValid(t *testing.T) {
 	_, example, _ := strings.Cut(readFile(t, "../docs/configuration.md"), "```yaml\n")
 	example, _, _ = strings.Cut(example, "```")

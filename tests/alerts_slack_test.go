@@ -18,7 +18,7 @@ func TestSlackTellsOfAForceDeleteInOneThreadThatIsEnoughToActOn(t *testing.T) {
 	r := newAlertRig(t)
 	twd := r.Deploy(harness.TWDSpec{Annotations: map[string]string{"meta.helm.sh/release-name": "spider", "meta.helm.sh/release-namespace": "apps"}}, "v1")
 	runs := r.Temporal.StartPinned(twd.Version("v1"), 2)
-	d := r.StartDaemonWith(r.spec("cluster: prod-eu"))
+	d := r.StartDaemonWith(r.spec("cluster: prod-eu", "runbookURL: https://wiki.example/runbook.md"))
 	twd.WaitHeld()
 	waitTemplates(t, r.Fixture, 1)
 

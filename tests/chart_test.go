@@ -39,12 +39,12 @@ func deployFile(t *testing.T, path string) string {
 	return string(content)
 }
 
-func helmTemplate(t *testing.T, values string) harness.Result {
-	return harness.Command{Path: harness.Tool(t, "helm"), Args: []string{
+func helmTemplate(t *testing.T, values string, flags ...string) harness.Result {
+	return harness.Command{Path: harness.Tool(t, "helm"), Args: append([]string{
 		"template", "pinwatch", harness.Chart(t), "--namespace", "pinwatch",
 		"--values", harness.WriteFile(t, "image.yaml", "image: {repository: example.com/pinwatch}"),
 		"--values", harness.WriteFile(t, "values.yaml", values),
-	}}.Run(t)
+	}, flags...)}.Run(t)
 }
 
 func chartObjects(t *testing.T, manifests string) map[string]chartObject {
@@ -62,8 +62,8 @@ func chartObjects(t *testing.T, manifests string) map[string]chartObject {
 	}
 }
 
-func renderChart(t *testing.T, values string) map[string]chartObject {
-	result := helmTemplate(t, values)
+func renderChart(t *testing.T, values string, flags ...string) map[string]chartObject {
+	result := helmTemplate(t, values, flags...)
 	require.Zero(t, result.Code, result)
 	return chartObjects(t, result.Stdout)
 }
@@ -122,7 +122,7 @@ func TestChartGrantsOnlyTheRightsThatItsValuesNeed(t *testing.T) {
 
 		"config: {lifeboat: null}":                                                               enforcing,
 		"config: {lifeboat: {namespaces: [a]}}":                                                  enforcing,
-		"config: {lifeboat: {enabled: true}}":                                                    slices.Concat(enforcing, lifeboat("*")),
+		"{config: {lifeboat: {enabled: true}}, rbac: {lifeboatClusterWide: true}}":               slices.Concat(enforcing, lifeboat("*")),
 		"config: {lifeboat: {enabled: true, namespaces: [a, a]}}":                                slices.Concat(enforcing, lifeboat("a")),
 		"config: {lifeboat: {enabled: true}, kubernetes: {namespaces: [a, b]}}":                  slices.Concat(inTwo, lifeboat("a"), lifeboat("b")),
 		"config: {lifeboat: {enabled: true, namespaces: [b]}, kubernetes: {namespaces: [a, b]}}": slices.Concat(inTwo, lifeboat("b")),
@@ -150,6 +150,15 @@ func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 		"config: {lifeboat: {enabled: true}, kubernetes: {keepPodTemplates: false}}":          "keepPodTemplates=true",
 		"config: {lifeboat: {enabled: true}, kubernetes: {readSecrets: false}}":               "readSecrets=true",
 		"config: {lifeboat: {enabled: true, namespaces: [b]}, kubernetes: {namespaces: [a]}}": "b is not watched",
+		"config: {lifeboat: {enabled: true}}":                                                 "rbac.lifeboatClusterWide=true",
+
+		"config: {teardown: {mode: }}":                                                     "missing property 'mode'",
+		`config: {teardown: {mode: ""}}`:                                                   "/config/teardown/mode",
+		"config: {teardown: {drainTimeout: }}":                                             "/config/teardown/drainTimeout",
+		"config: {kubernetes: {namespaces: }}":                                             "config.kubernetes.namespaces has no value",
+		"config: {lifeboat: {enabled: true, namespaces: }, kubernetes: {namespaces: [a]}}": "config.lifeboat.namespaces has no value",
+		"releaseHook: {enabled: }":                                                         "missing property 'enabled'",
+		"guard: {enabled: true, deny: }":                                                   "missing property 'deny'",
 	} {
 		result := helmTemplate(t, values)
 		assert.NotZero(t, result.Code, values)
@@ -159,32 +168,82 @@ func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 
 func TestChartMonitoringObjectsFitTheDaemon(t *testing.T) {
 	t.Parallel()
-	const runbook = "https://wiki.example.com/pinwatch"
-	objects := renderChart(t, `{serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboard: {enabled: true}, config: {runbookURL: "`+runbook+`"}}`)
+	objects := renderChart(t, "{serviceMonitor: {enabled: true}, prometheusRule: {enabled: true}, dashboard: {enabled: true}}")
 	assert.JSONEq(t, deployFile(t, "grafana/dashboard.json"), objects["ConfigMap pinwatch/pinwatch-dashboard"].Data["pinwatch.json"], "run make generate")
-	rules := strings.ReplaceAll(deployFile(t, "prometheus/rules.yaml"), "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md", runbook)
-	assert.YAMLEq(t, rules, string(objects["PrometheusRule pinwatch/pinwatch"].Spec.Raw), "run make generate")
+	assert.YAMLEq(t, deployFile(t, "prometheus/rules.yaml"), string(objects["PrometheusRule pinwatch/pinwatch"].Spec.Raw), "run make generate")
 
 	var monitor struct {
 		Selector  metav1.LabelSelector
 		Endpoints []struct{ Port string }
 	}
 	var service corev1.ServiceSpec
-	var daemon, hook struct{ Template corev1.PodTemplateSpec }
+	var daemon struct{ Template corev1.PodTemplateSpec }
 	require.NoError(t, yaml.Unmarshal(objects["ServiceMonitor pinwatch/pinwatch"].Spec.Raw, &monitor))
 	require.NoError(t, yaml.Unmarshal(objects["Service pinwatch/pinwatch"].Spec.Raw, &service))
 	require.NoError(t, yaml.Unmarshal(objects["Deployment pinwatch/pinwatch"].Spec.Raw, &daemon))
-	require.NoError(t, yaml.Unmarshal(objects["Job pinwatch/pinwatch-pre-delete"].Spec.Raw, &hook))
 	selects := func(selector, set map[string]string) bool {
 		return labels.SelectorFromSet(selector).Matches(labels.Set(set))
 	}
 	assert.True(t, selects(monitor.Selector.MatchLabels, objects["Service pinwatch/pinwatch"].Metadata.Labels))
 	assert.True(t, selects(service.Selector, daemon.Template.Labels))
-	assert.False(t, selects(service.Selector, hook.Template.Labels))
 	assert.Equal(t, service.Ports[0].Name, monitor.Endpoints[0].Port)
 	port := daemon.Template.Spec.Containers[0].Ports[0]
 	assert.Equal(t, port.Name, service.Ports[0].TargetPort.StrVal)
 	assert.Contains(t, objects["ConfigMap pinwatch/pinwatch"].Data["config.yaml"], fmt.Sprintf("listen: :%d", port.ContainerPort))
+}
+
+func TestNothingShippedLinksToARunbookUntilOneIsNamed(t *testing.T) {
+	t.Parallel()
+	const monitoring = "prometheusRule: {enabled: true}\ndashboard: {enabled: true}\n"
+	for _, shipped := range []string{helmTemplate(t, monitoring).Stdout, deployFile(t, "helm/pinwatch/Chart.yaml")} {
+		require.NotEmpty(t, shipped)
+		assert.NotRegexp(t, "https?://|runbook_url", shipped)
+	}
+
+	const runbook = "https://wiki.example.com/pinwatch?page=1&view=all"
+	var spec struct {
+		Groups []struct {
+			Rules []struct{ Annotations map[string]string }
+		}
+	}
+	require.NoError(t, yaml.Unmarshal(renderChart(t, monitoring+"config: {runbookURL: '"+runbook+"'}")["PrometheusRule pinwatch/pinwatch"].Spec.Raw, &spec))
+	require.NotEmpty(t, spec.Groups)
+	sections := strings.ToLower(deployFile(t, "../docs/runbook.md"))
+	for _, group := range spec.Groups {
+		for _, rule := range group.Rules {
+			page, section, _ := strings.Cut(rule.Annotations["runbook_url"], "#")
+			assert.Equal(t, runbook, page)
+			assert.Contains(t, sections, "\n## "+section+"\n")
+		}
+	}
+}
+
+func TestHelmTemplateRendersNoHookButARealInstallHasOne(t *testing.T) {
+	t.Parallel()
+	for _, flags := range [][]string{nil, {"--is-upgrade"}} {
+		for _, values := range []string{"{}", observeValues} {
+			result := helmTemplate(t, values, flags...)
+			require.Zero(t, result.Code, result)
+			assert.NotRegexp(t, "kind: Job|helm.sh/hook", result.Stdout)
+		}
+	}
+
+	// The namespace does not exist when this install is rendered.
+	f := harness.New(t)
+	namespace := f.Namespace + "-new"
+	helm := func(args ...string) string {
+		result := f.Cluster.Run(t, "helm", append(args, "--namespace", namespace)...)
+		require.Zero(t, result.Code, result)
+		return result.Stdout
+	}
+	helm("install", "another-name", harness.Chart(t), "--create-namespace", "--set", "image.repository=example.com/pinwatch,config.kubernetes.namespaces={"+f.Namespace+"}")
+	job := chartObjects(t, helm("get", "hooks", "another-name"))["Job "+namespace+"/pinwatch-pre-delete"]
+	assert.Equal(t, "pre-delete", job.Metadata.Annotations["helm.sh/hook"])
+	var hook struct{ Template corev1.PodTemplateSpec }
+	require.NoError(t, yaml.Unmarshal(job.Spec.Raw, &hook))
+	service, err := f.Cluster.Client.CoreV1().Services(namespace).Get(harness.Context(), "pinwatch", metav1.GetOptions{})
+	require.NoError(t, err)
+	assert.False(t, labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(hook.Template.Labels)), "the hook's pod serves no metrics")
 }
 
 func TestPlainManifestsAreTheChartsRenderingAndApply(t *testing.T) {

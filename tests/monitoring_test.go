@@ -34,12 +34,6 @@ func TestAlertRulesFireAndStayQuiet(t *testing.T) {
 		assert.Contains(t, cases, "alertname: "+alert[1]+"\n", "a firing case")
 		assert.Contains(t, cases, "alertname: "+alert[1]+", exp_alerts: []", "a quiet case")
 	}
-	runbook := strings.ToLower(deployFile(t, "../docs/runbook.md"))
-	anchors := regexp.MustCompile(`runbook\.md#(\w+)`).FindAllStringSubmatch(rules, -1)
-	assert.Len(t, anchors, len(alerts))
-	for _, anchor := range anchors {
-		assert.Contains(t, runbook, "# "+anchor[1]+"\n")
-	}
 }
 
 // dashboardProbe runs the dashboard's queries in a real Prometheus.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -189,7 +190,10 @@ func TestShippedRulesEachReachTheReceiverWithTheirRunbook(t *testing.T) {
 		_, _ = io.WriteString(w, series) // Prometheus may have been killed.
 	}))
 	t.Cleanup(pod.Close)
-	rules := regexp.MustCompile(`(?m)^ +for: \w+\n`).ReplaceAllString(deployFile(t, "prometheus/rules.yaml"), "")
+	linked := renderChart(t, "{prometheusRule: {enabled: true}, config: {runbookURL: 'https://wiki.example.com/pinwatch'}}")
+	rendered, err := yaml.JSONToYAML(linked["PrometheusRule pinwatch/pinwatch"].Spec.Raw)
+	require.NoError(t, err)
+	rules := regexp.MustCompile(`(?m)^ +for: \w+\n`).ReplaceAllString(string(rendered), "")
 	p := startPager(t)
 	p.scrape(rules, pod.Listener.Addr().String())
 

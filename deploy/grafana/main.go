@@ -9,8 +9,6 @@ import (
 
 	"github.com/grafana/grafana-foundation-sdk/go/common"
 	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
-
-	"github.com/pinwatch/pinwatch/config"
 )
 
 func main() {
@@ -59,8 +57,6 @@ func layout() *dashboard.DashboardBuilder {
 	return dashboard.NewDashboardBuilder("pinwatch").Uid("pinwatch").Tags([]string{"temporal", "pinwatch"}).
 		Description("Temporal workflows stranded on a worker version, and the health of their watcher.").
 		Time("now-6h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
-		Link(dashboard.NewDashboardLinkBuilder("Runbook").Type(dashboard.DashboardLinkTypeLink).
-			Url(config.Default().RunbookURL).Icon("doc").TargetBlank(true)).
 		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
 		WithVariable(labelVariable("cluster", "Cluster", "pinwatch_build_info")).
 		WithVariable(labelVariable("namespace", "Installed in", `pinwatch_build_info{cluster=~"$cluster"}`)).

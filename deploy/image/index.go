@@ -25,7 +25,6 @@ var runConfig = v1.Config{
 func newIndex(version string, binaries []string) (v1.ImageIndex, error) {
 	annotations := map[string]string{
 		"org.opencontainers.image.title":   "pinwatch",
-		"org.opencontainers.image.source":  "https://github.com/pinwatch/pinwatch",
 		"org.opencontainers.image.version": version,
 	}
 	index := mutate.Annotations(empty.Index, annotations).(v1.ImageIndex)

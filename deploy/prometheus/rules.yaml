@@ -13,7 +13,6 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} are stranded on the deleted version {{ $labels.deployment }}:{{ $labels.build_id }}"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
 
       - alert: PinwatchVersionUnserved
         expr: |
@@ -24,7 +23,6 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} are pinned to {{ $labels.deployment }}:{{ $labels.build_id }}, which has no workers"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
 
       - alert: PinwatchDeadRouting
         expr: |
@@ -35,7 +33,6 @@ groups:
           severity: critical
         annotations:
           summary: "New work for {{ $labels.deployment }} in {{ $labels.temporal_namespace }} goes to workers that are not there"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deadrouting
 
       - alert: PinwatchReplayFailing
         expr: |
@@ -46,7 +43,6 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value }} runs in {{ $labels.temporal_namespace }} keep failing replay on {{ $labels.deployment }}:{{ $labels.build_id }}"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#replayfailing
 
       - alert: PinwatchAtRisk
         expr: |
@@ -57,7 +53,6 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.deployment }}:{{ $labels.build_id }} in {{ $labels.temporal_namespace }} is being deleted with {{ $value }} open pinned runs"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#atrisk
 
       - alert: PinwatchTeardownStuck
         expr: |
@@ -68,7 +63,6 @@ groups:
           severity: warning
         annotations:
           summary: "The teardown of {{ $labels.deployment }} in {{ $labels.temporal_namespace }} is stuck"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#teardownstuck
 
       - alert: PinwatchLifeboatFailed
         expr: |
@@ -79,7 +73,6 @@ groups:
           severity: critical
         annotations:
           summary: "The lifeboat of {{ $labels.deployment }}:{{ $labels.build_id }} in {{ $labels.temporal_namespace }} has failed, so its pinned runs will not finish by themselves"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#lifeboatfailed
 
       - alert: PinwatchLifeboatOverdue
         expr: |
@@ -90,7 +83,6 @@ groups:
           severity: warning
         annotations:
           summary: "The lifeboat of {{ $labels.deployment }}:{{ $labels.build_id }} in {{ $labels.temporal_namespace }} is older than lifeboat.overdueAfter, and still has open runs"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#lifeboatoverdue
 
       # A new leader takes its first inventory behind its scans, so these two look back further.
       - alert: PinwatchDrainingOverdue
@@ -104,7 +96,6 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.deployment }}:{{ $labels.build_id }} in {{ $labels.temporal_namespace }} has been draining for {{ $value | humanizeDuration }}, and still has open pinned runs"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#drainingoverdue
 
       - alert: PinwatchVersionLimitNear
         expr: |
@@ -117,7 +108,6 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.deployment }} in {{ $labels.temporal_namespace }} has {{ $value }} versions, near the server's limit, where a rollout can fail in silence"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionlimitnear
 
       # The two above go by the last complete inventory. Raise the day if inventory.schedule is slower than that.
       - alert: PinwatchInventoryStale
@@ -130,7 +120,6 @@ groups:
           severity: warning
         annotations:
           summary: "pinwatch has no recent inventory of the versions in {{ $labels.temporal_namespace }} at {{ $labels.temporal_address }}"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#inventorystale
 
       # The second half does not rely on the daemon noticing. Raise its two hours
       # if detector.schedule is slower than hourly.
@@ -147,7 +136,6 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.temporal_namespace }} at {{ $labels.temporal_address }} is not being scanned, so stranded runs there would go unseen"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
 
       # The daemon has already waited out the moments of an install or an uninstall.
       - alert: PinwatchUnwatched
@@ -157,7 +145,6 @@ groups:
           severity: warning
         annotations:
           summary: "pinwatch cannot watch {{ $value }} worker deployments, so runs that their deletion strands could go unseen"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#unwatched
 
       # An installation that was seen in the last day has no leader, or none was seen.
       - alert: PinwatchAbsent
@@ -172,7 +159,6 @@ groups:
           severity: critical
         annotations:
           summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
 
       # A sink that hangs counts no errors, and one that is written to directly has no queue.
       - alert: PinwatchDeliveryFailing
@@ -189,7 +175,6 @@ groups:
           severity: warning
         annotations:
           summary: "pinwatch has been unable to deliver to {{ $labels.sink }} for 15 minutes"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
 
       # A daemon can drop records before its first scrape, and increase() does not see that step.
       - alert: PinwatchRecordsDropped
@@ -203,7 +188,6 @@ groups:
           severity: warning
         annotations:
           summary: "pinwatch has dropped audit records for {{ $labels.sink }}"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#recordsdropped
 
       - alert: PinwatchClientCertificateExpiring
         expr: |
@@ -215,4 +199,3 @@ groups:
           severity: warning
         annotations:
           summary: "The client certificate for {{ $labels.temporal_namespace }} at {{ $labels.temporal_address }} expires within 7 days, or has expired"
-          runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#clientcertificateexpiring

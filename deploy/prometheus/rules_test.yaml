@@ -20,14 +20,12 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "6 runs in pay are stranded on the deleted version prod/a:v1"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
       - eval_time: 5m
         alertname: PinwatchVersionDeleted
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "6 runs in pay are stranded on the deleted version prod/a:v1"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versiondeleted
       - {eval_time: 10m, alertname: PinwatchVersionDeleted, exp_alerts: []}
 
   - name: an unserved version fires, and another kind does not
@@ -45,7 +43,6 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "2 runs in pay are pinned to prod/a:v1, which has no workers"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionunserved
 
   - name: dead routing fires, and another kind does not
     interval: 1m
@@ -62,7 +59,6 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "New work for prod/a in pay goes to workers that are not there"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deadrouting
 
   - name: runs that fail replay fire until a build can replay them, and other kinds do not
     interval: 1m
@@ -78,7 +74,6 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v2}
             exp_annotations:
               summary: "3 runs in pay keep failing replay on prod/a:v2"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#replayfailing
       - {eval_time: 8m, alertname: PinwatchReplayFailing, exp_alerts: []}
 
   - name: runs at risk fire until they have drained
@@ -93,7 +88,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "prod/a:v1 in pay is being deleted with 3 open pinned runs"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#atrisk
       - {eval_time: 8m, alertname: PinwatchAtRisk, exp_alerts: []}
 
   - name: a stuck teardown fires, acknowledged or not
@@ -111,7 +105,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a}
             exp_annotations:
               summary: "The teardown of prod/a in pay is stuck"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#teardownstuck
 
   - name: a target that was never scanned fires only once the daemon calls it blind
     interval: 1m
@@ -128,7 +121,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
             exp_annotations:
               summary: "pay at t:7233 is not being scanned, so stranded runs there would go unseen"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
 
   - name: scans that stop fire without an incident
     interval: 1m
@@ -143,7 +135,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
             exp_annotations:
               summary: "pay at t:7233 is not being scanned, so stranded runs there would go unseen"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#targetblind
 
   - name: unwatched worker deployments fire through a change of leader, and zero is quiet
     interval: 1m
@@ -162,7 +153,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops}
             exp_annotations:
               summary: "pinwatch cannot watch 3 worker deployments, so runs that their deletion strands could go unseen"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#unwatched
       - {eval_time: 10m, alertname: PinwatchUnwatched, exp_alerts: []}
 
   - name: an installation with only standbys fires while another is well
@@ -183,7 +173,6 @@ tests:
           - exp_labels: {severity: critical, namespace: ops}
             exp_annotations:
               summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
 
   - name: an installation that vanishes fires
     interval: 1m
@@ -197,7 +186,6 @@ tests:
           - exp_labels: {severity: critical, namespace: ops}
             exp_annotations:
               summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
 
   - name: pinwatch never having been scraped fires
     interval: 1m
@@ -211,7 +199,6 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No pinwatch replica leads: nothing is scanned, and in enforce mode deletions wait"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#pinwatchabsent
 
   - name: a queue that does not empty fires
     interval: 1m
@@ -226,7 +213,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, sink: slack}
             exp_annotations:
               summary: "pinwatch has been unable to deliver to slack for 15 minutes"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
 
   - name: nothing but errors fires, and one error or errors among successes do not
     interval: 1m
@@ -249,7 +235,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, sink: log}
             exp_annotations:
               summary: "pinwatch has been unable to deliver to log for 15 minutes"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#deliveryfailing
 
   - name: dropped records fire for an hour, also those from before the first scrape
     interval: 1m
@@ -268,11 +253,9 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, sink: otlp}
             exp_annotations:
               summary: "pinwatch has dropped audit records for otlp"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#recordsdropped
           - exp_labels: {severity: warning, namespace: ops, sink: events}
             exp_annotations:
               summary: "pinwatch has dropped audit records for events"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#recordsdropped
       - {eval_time: 80m, alertname: PinwatchRecordsDropped, exp_alerts: []}
 
   - name: a certificate with six days left fires until it is renewed
@@ -287,7 +270,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
             exp_annotations:
               summary: "The client certificate for pay at t:7233 expires within 7 days, or has expired"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#clientcertificateexpiring
       - {eval_time: 40m, alertname: PinwatchClientCertificateExpiring, exp_alerts: []}
 
   - name: a failed lifeboat fires once, through a change of leader, until it runs
@@ -311,14 +293,12 @@ tests:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "The lifeboat of prod/a:v1 in pay has failed, so its pinned runs will not finish by themselves"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#lifeboatfailed
       - eval_time: 5m
         alertname: PinwatchLifeboatFailed
         exp_alerts:
           - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "The lifeboat of prod/a:v1 in pay has failed, so its pinned runs will not finish by themselves"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#lifeboatfailed
       - {eval_time: 10m, alertname: PinwatchLifeboatFailed, exp_alerts: []}
 
   - name: an overdue lifeboat fires until it retires, and one in another state does not
@@ -340,7 +320,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "The lifeboat of prod/a:v1 in pay is older than lifeboat.overdueAfter, and still has open runs"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#lifeboatoverdue
       - {eval_time: 12m, alertname: PinwatchLifeboatOverdue, exp_alerts: []}
 
   - name: a version that drains for too long fires, through a change of leader, until its runs end
@@ -362,7 +341,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a, build_id: v1}
             exp_annotations:
               summary: "prod/a:v1 in pay has been draining for 21m 0s, and still has open pinned runs"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#drainingoverdue
       - {eval_time: 50m, alertname: PinwatchDrainingOverdue, exp_alerts: []}
 
   - name: a deployment fires at nine tenths of its own installation's version limit
@@ -384,7 +362,6 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a}
             exp_annotations:
               summary: "prod/a in pay has 90 versions, near the server's limit, where a rollout can fail in silence"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#versionlimitnear
       - {eval_time: 11m, alertname: PinwatchVersionLimitNear, exp_alerts: []}
 
   - name: an inventory that stops completing fires after a day, and one that goes on does not
@@ -402,4 +379,3 @@ tests:
           - exp_labels: {severity: warning, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay}
             exp_annotations:
               summary: "pinwatch has no recent inventory of the versions in pay at t:7233"
-              runbook_url: https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md#inventorystale

@@ -20,13 +20,14 @@ var (
 	kinds    = []incident.Kind{incident.VersionDeleted, incident.VersionUnserved, incident.DeadRouting, incident.AtRisk, incident.TargetBlind, incident.TeardownStuck, incident.ReplayFailing}
 	unescape = strings.NewReplacer("&amp;", "&", "&lt;", "<", "&gt;", ">")
 	// ownMarkup is every use of angle brackets that the renderer may make.
-	ownMarkup = regexp.MustCompile(`<(!date\^[0-9]+\^[^<>|]+|https://(ui\.example|github\.com)/[^<>| \n]*)\|[^<>\n]*>`)
+	ownMarkup = regexp.MustCompile(`<(!date\^[0-9]+\^[^<>|]+|https://(ui|wiki)\.example/[^<>| \n]*)\|[^<>\n]*>`)
 	blockOf   = regexp.MustCompile("(?s)```(.*?)```")
 )
 
 func testRenderer(address string) renderer {
 	cfg := config.Default()
 	cfg.Cluster, cfg.Targets = "prod-eu", []config.Target{{Address: address, UIURL: "https://ui.example/"}}
+	cfg.RunbookURL = "https://wiki.example/runbook"
 	return renderer{config: cfg}
 }
 

@@ -5,5 +5,4 @@ type: application
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.27.0-0"
-home: https://github.com/pinwatch/pinwatch
 keywords: [temporal, worker-versioning]

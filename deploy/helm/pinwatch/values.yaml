@@ -16,6 +16,8 @@ imagePullSecrets: []
 # as /secrets/<Secret>/<key>, and the chart mounts that key there.
 config:
   # cluster: prod-eu
+  # Your copy of docs/runbook.md, for the links in Slack and in the alert rules.
+  # runbookURL: https://wiki.example.com/pinwatch/runbook
   leaderElection: true
   kubernetes:
     # Empty: all namespaces, with a ClusterRole. Otherwise a Role in each.
@@ -29,7 +31,8 @@ config:
   # enforce mode, readSecrets and keepPodTemplates.
   lifeboat:
     enabled: false
-    # Where pinwatch gets the right to create Deployments. Empty: wherever it watches.
+    # Where pinwatch gets the right to create Deployments. Empty: kubernetes.namespaces.
+    # One of the two lists is required, unless rbac.lifeboatClusterWide is set.
     namespaces: []
     # automatic: true
     # replicas: 1
@@ -46,6 +49,11 @@ rbac:
   # With config.kubernetes.namespaces: also a ClusterRole that only reads
   # ClusterConnections. WorkerDeployments that refer to one need it.
   clusterConnections: false
+  # A ValidatingAdmissionPolicy that limits the ServiceAccount to pinwatch's own
+  # finalizers, annotations, ledger and lifeboats, where the cluster has that API (1.30).
+  confine: true
+  # Lets the lifeboat be on with no list of namespaces, and so create Deployments in all.
+  lifeboatClusterWide: false
 
 # Warns whoever deletes a worker deployment that has open pinned runs. Needs
 # Kubernetes 1.30 and enforce mode.
@@ -55,7 +63,7 @@ guard:
   deny: false
 
 # The Job that removes pinwatch's finalizers before an uninstall, or before an
-# upgrade takes away the right to do so.
+# upgrade takes away the right to do so. Plain `helm template` leaves it out.
 releaseHook:
   enabled: true
 

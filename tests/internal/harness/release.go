@@ -9,7 +9,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 )
 
 // Chart returns the path of pinwatch's Helm chart.
@@ -17,7 +20,7 @@ func Chart(t T) string { return filepath.Join(Root(t), "deploy", "helm", "pinwat
 
 // Release is the chart, installed in a fixture's state namespace under the restricted Pod Security
 // profile. It stands in for the kubelet: a pod is the binary, run with the pod's ServiceAccount,
-// arguments and files.
+// arguments and files, and under the chart's admission policy.
 type Release struct {
 	// Hooks holds the arguments of each hook Job that has run.
 	Hooks [][]string
@@ -53,6 +56,34 @@ func (r *Release) apply(verb string, values []string) {
 		args = append(args, "--values", WriteFile(r.f.t, "values.yaml", snippet))
 	}
 	r.Helm(args...)
+	r.waitPolicy()
+}
+
+// waitPolicy waits until the API server enforces the confining policy if the release has one, or else until it does not.
+func (r *Release) waitPolicy() {
+	t, c, namespace := r.f.t, r.f.Cluster, r.f.StateNamespace
+	t.Helper()
+	_, err := c.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(Context(), "confine."+namespace+".pinwatch.dev", metav1.GetOptions{})
+	confined := !apierrors.IsNotFound(err)
+	if confined {
+		must(t, err, "get the policy")
+	}
+	maps := sure(kubernetes.NewForConfig(r.RESTConfig())).CoreV1().ConfigMaps(namespace)
+	Eventually(t, "the policy to take effect", func() bool {
+		_, err := maps.Create(Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if confined {
+			return err != nil && strings.Contains(err.Error(), "ValidatingAdmissionPolicy")
+		}
+		return err == nil
+	})
+}
+
+// RESTConfig returns the client configuration of the release's ServiceAccount.
+func (r *Release) RESTConfig() *rest.Config {
+	r.f.t.Helper()
+	config := r.f.Cluster.RESTConfig()
+	config.BearerToken = r.f.Cluster.ServiceAccountToken(r.f.t, r.f.StateNamespace, "pinwatch")
+	return config
 }
 
 // Helm runs helm in the release's namespace, and any hook Job that it waits for. Both must succeed.

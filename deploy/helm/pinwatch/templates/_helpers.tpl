@@ -21,6 +21,18 @@ app.kubernetes.io/component: daemon
 {{- end }}
 {{- end }}
 
+{{/*
+Not empty if the confining policy is installed. Only an explicit false turns it off.
+With no cluster to ask, Helm lists no kinds, and the Kubernetes version decides.
+*/}}
+{{- define "pinwatch.confined" -}}
+{{- $apis := .Capabilities.APIVersions }}
+{{- $served := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if $apis.Has "admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration" }}{{ $served = false }}{{ end }}
+{{- if $apis.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}{{ $served = true }}{{ end }}
+{{- if and $served (ne (toString (.Values.rbac).confine) "false") }}true{{ end }}
+{{- end }}
+
 {{/* The daemon's configuration file. */}}
 {{- define "pinwatch.config" -}}
 {{- $config := deepCopy .Values.config }}

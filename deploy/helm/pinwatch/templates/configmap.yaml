@@ -11,6 +11,10 @@
   {{- fail "config.slack has both tokenFile and webhookURLFile. Keep one" }}
 {{- end }}
 {{- $kubernetes := .Values.config.kubernetes }}
+{{- /* Helm drops a key that is given no value, and its default with it. */}}
+{{- if not (kindIs "slice" $kubernetes.namespaces) }}
+  {{- fail "config.kubernetes.namespaces has no value. List the namespaces to watch, or write [] for all" }}
+{{- end }}
 {{- if (.Values.config.lifeboat).enabled }}
   {{- if eq .Values.config.teardown.mode "observe" }}
     {{- fail "a lifeboat creates Deployments, and observe mode writes nothing. Set config.teardown.mode=enforce, or config.lifeboat.enabled=false" }}
@@ -18,6 +22,10 @@
     {{- fail "a lifeboat runs a kept pod template. Set config.kubernetes.keepPodTemplates=true, or config.lifeboat.enabled=false" }}
   {{- else if not $kubernetes.readSecrets }}
     {{- fail "a lifeboat copies the Secrets that its pods need. Set config.kubernetes.readSecrets=true, or config.lifeboat.enabled=false" }}
+  {{- else if not (or .Values.config.lifeboat.namespaces $kubernetes.namespaces (.Values.rbac).lifeboatClusterWide) }}
+    {{- fail "the lifeboat may create Deployments wherever it is on. List those namespaces in config.lifeboat.namespaces or config.kubernetes.namespaces, or set rbac.lifeboatClusterWide=true to grant that in every namespace" }}
+  {{- else if not (kindIs "slice" .Values.config.lifeboat.namespaces) }}
+    {{- fail "config.lifeboat.namespaces has no value. List the namespaces that get lifeboats, or write [] for all that are watched" }}
   {{- end }}
   {{- range .Values.config.lifeboat.namespaces }}
     {{- if and $kubernetes.namespaces (not (has . $kubernetes.namespaces)) }}

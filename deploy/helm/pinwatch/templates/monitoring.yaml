@@ -20,9 +20,14 @@ spec:
       {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
-{{- $rules := .Files.Get "files/rules.yaml" }}
-{{- with .Values.config.runbookURL }}
-  {{- $rules = replace "https://github.com/pinwatch/pinwatch/blob/main/docs/runbook.md" . $rules }}
+{{- $rules := .Files.Get "files/rules.yaml" | fromYaml }}
+{{- with $runbook := .Values.config.runbookURL }}
+  {{- range $rules.groups }}
+    {{- range .rules }}
+      {{- $section := eq .alert "PinwatchAbsent" | ternary .alert (trimPrefix "Pinwatch" .alert) }}
+      {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $runbook (lower $section)) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -31,7 +36,7 @@ metadata:
   name: pinwatch
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge dict .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
-spec: {{- trim $rules | nindent 2 }}
+spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -48,7 +48,11 @@ spec:
       {{- include "pinwatch.pod" (dict "root" .root "config" $config "configMap" $name "args" $args "env" $env) | nindent 6 }}
 {{- end }}
 
-{{- if .Values.releaseHook.enabled }}
+{{- /*
+Whoever applies the output of `helm template` would run the hook at once, as an ordinary Job. So it is
+rendered only where Helm has a cluster: there a listing has a kind even if it is empty, and elsewhere it is nothing.
+*/}}
+{{- if and .Values.releaseHook.enabled (lookup "v1" "ConfigMap" .Release.Namespace "") }}
   {{- $watched := .Values.config.kubernetes.namespaces | default list }}
   {{- $enforce := eq .Values.config.teardown.mode "enforce" }}
   {{- /* A rollback runs the hooks of the revision that it goes back to. */}}
