@@ -249,9 +249,14 @@ func (j *job) lookFurther(ctx context.Context) error {
 		c.CRDDeleting = served[kube.Kind(object.Kind)].Deleting
 		return err
 	})
-	reads.Go(func() (err error) {
-		if c.OrphanedWorkers, err = o.Cluster.HasOrphans(ctx, object.Namespace, object.Name); j.passesOver(err) {
+	reads.Go(func() error {
+		children, err := o.Cluster.ChildrenOf(ctx, object.Namespace, object.Name)
+		if j.passesOver(err) {
 			c.Partial, err = true, nil
+		}
+		c.OrphanedWorkers = children.Orphaned
+		if err == nil && !children.Owned && j.presence == deletion.Gone && j.childrenGoneAt.IsZero() {
+			j.childrenGoneAt = time.Now()
 		}
 		return err
 	})

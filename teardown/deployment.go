@@ -19,7 +19,7 @@ func (j *job) client() *temporal.Client {
 
 // observeTemporal gathers the facts that Temporal has.
 func (j *job) observeTemporal(ctx context.Context) {
-	j.seen.Temporal = deletion.Temporal{Polled: j.seen.Temporal.Polled, Sheltered: j.seen.Temporal.Sheltered}
+	j.seen.Temporal = deletion.Temporal{Polled: j.seen.Temporal.Polled, Kept: j.seen.Temporal.Kept}
 	f, t := j.facts(), &j.seen.Temporal
 	if !f.NeedsTemporal() || !j.rec.Known() {
 		return
@@ -44,6 +44,9 @@ func (j *job) observeTemporal(ctx context.Context) {
 	}
 	t.Exists, t.HasVersions, t.HasCurrent, t.Ramping, t.RoutingChanged = true, len(d.BuildIDs) > 0, d.Current != "", d.Ramping, d.RoutingChanged
 	t.AllSheltered = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.isSheltered(build) })
+	t.AllKept = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.isSheltered(build) && !j.keptForActivities(build) })
+	formerRamp := d.RampingBuildID != "" && d.RampingBuildID == j.rec.FormerRamping
+	t.OnlyFormerRouting = (!t.HasCurrent || d.Current == j.rec.FormerCurrent) && (!t.Ramping || formerRamp)
 	if d.Manager == temporal.Identity {
 		t.Manager = deletion.Pinwatch
 	} else if d.Manager != "" {

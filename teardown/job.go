@@ -29,6 +29,7 @@ type job struct {
 	rec deletion.Record
 	ledgerState
 	schedule
+	survivorWatch
 
 	// last is the TWD as last seen, and twd the same while it exists.
 	last, twd *kube.TWD
@@ -45,6 +46,10 @@ type job struct {
 	// streaks holds the latest counts by build ID, and indexCurrent says that visibility was seen to follow the deployment.
 	streaks      map[string]streak
 	indexCurrent bool
+	// samples holds the runs that each build's last audit record named, and activitiesSeen
+	// when the last attempt found that one of its runs has a pending activity.
+	samples        map[string][]incident.Run
+	activitiesSeen map[string]time.Time
 	// managedByPinwatch is what the last pinned check saw of the manager identity.
 	managedByPinwatch bool
 
@@ -55,6 +60,7 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 	j := &job{
 		e: e, uid: subject.Object.UID, deployment: subject.Deployment, created: time.Now(), woken: retry.NewWake(),
 		last: last, presence: deletion.Gone, raised: map[raised]int64{}, streaks: map[string]streak{},
+		samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0
 	if j.rec.Object.DeletedAt.IsZero() {
@@ -79,6 +85,7 @@ func (j *job) facts() deletion.Facts {
 	f.HoldTimeout, f.PollerTimeout, f.ObserveMode = cfg.HoldTimeout, cfg.PollerTimeout, cfg.Mode == config.Observe
 	f.UnsafeName, f.IntentStored = !temporal.SafeName(j.deployment), j.loaded && j.intentStored
 	f.HasIncidents, f.RecountAt = len(incidentIDs(j.rec.Reports)) > 0, j.recountAt
+	f.Survivors = j.survivors
 	return f
 }
 

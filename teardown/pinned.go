@@ -146,6 +146,9 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	} else if err != nil {
 		audit.Error = "could not list the runs: " + err.Error()
 	}
+	if site == j.rec.Site && j.acting() {
+		j.samples[build] = audit.Runs
+	}
 	audit.IncidentID = incident.ID(incident.AtRisk, namespaceID, version)
 	audit.Detail = j.riskOf(event, site, build)
 	object := audit.Object
@@ -194,11 +197,11 @@ func (j *job) riskOf(event incident.Event, site targets.Site, build string) stri
 	case site != j.rec.Site:
 		return "The TWD pointed here before it was edited, and is now being deleted."
 	case event == incident.EventStranded && j.rec.Skip == "":
-		return "The TWD was deleted, and pinwatch is force-deleting the version."
+		return "The TWD was deleted, and pinwatch is force-deleting the version, unless one of its runs has a pending activity."
 	case event == incident.EventStranded && j.isSheltered(build):
-		return "The TWD was deleted, and the worker controller force-deletes its versions. A lifeboat stands by to run this one again."
+		return "The TWD was deleted, and the worker controller force-deletes its versions. A lifeboat stands by to run this one again. " + incident.ActivitiesCanEscape
 	case event == incident.EventStranded:
-		return "The TWD was deleted, and the worker controller force-deletes its versions."
+		return "The TWD was deleted, and the worker controller force-deletes its versions. " + incident.ActivitiesCanEscape
 	case j.acting() && time.Now().Before(j.rec.DrainUntil):
 		return fmt.Sprintf("The TWD was deleted. Its workers stay up until these runs finish, or until %s.", j.rec.DrainUntil.Format(time.RFC3339))
 	case j.acting() && j.isSheltered(build):

@@ -18,7 +18,9 @@ func (j *job) announce(ctx context.Context) error {
 	}
 	audit := j.audit(event, j.rec.Site, "")
 	audit.Reason, audit.Detail = string(j.rec.Skip), j.rec.Skip.Wording()
-	if j.rec.Skip != "" && j.rec.Cleared {
+	if j.rec.Skip != "" && j.rec.RestoreAnnounced {
+		audit.Detail += "; its routing was put back for the workers that still poll"
+	} else if j.rec.Skip != "" && j.rec.Cleared {
 		audit.Detail += "; its routing had already been cleared"
 	}
 	recordLost := j.rec.Skip == deletion.NoFinalizer && j.managedByPinwatch && j.e.isAlone(j)

@@ -71,14 +71,16 @@ func (j *job) pause() time.Duration {
 	return pause
 }
 
+// spacing is the longest time between two attempts that cost visibility calls.
+func (j *job) spacing() time.Duration { return maxSpacing * j.e.o.Config.Teardown.RetryInterval }
+
 // isDue spaces out attempts that cost visibility calls: it reports whether to
 // make one now, and if so doubles the time to the next.
 func (j *job) isDue() bool {
 	if time.Now().Before(j.due) {
 		return false
 	}
-	interval := j.e.o.Config.Teardown.RetryInterval
-	j.due = time.Now().Add(retry.Backoff{First: interval, Max: maxSpacing * interval}.Delay(j.attempts))
+	j.due = time.Now().Add(retry.Backoff{First: j.e.o.Config.Teardown.RetryInterval, Max: j.spacing()}.Delay(j.attempts))
 	j.attempts++
 	return true
 }

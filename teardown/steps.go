@@ -27,9 +27,17 @@ func (j *job) do(ctx context.Context, s deletion.Step) error {
 	case deletion.TakeManager:
 		return j.change(ctx, j.takeManager)
 	case deletion.ClearRamp:
-		return j.change(ctx, func(ctx context.Context) error { return j.client().ClearRamp(ctx, j.described) })
+		return j.change(ctx, func(ctx context.Context) error { return j.client().SetRamp(ctx, j.described, "", 0) })
 	case deletion.SetUnversioned:
-		return j.change(ctx, func(ctx context.Context) error { return j.client().SetUnversioned(ctx, j.described) })
+		return j.change(ctx, func(ctx context.Context) error { return j.client().SetCurrent(ctx, j.described, "") })
+	case deletion.WatchSurvivors:
+		return j.watchSurvivors(ctx)
+	case deletion.RestoreCurrent:
+		return j.restore(ctx, j.restoreCurrent)
+	case deletion.RestoreRamp:
+		return j.restore(ctx, j.restoreRamp)
+	case deletion.AnnounceRestore:
+		return j.announceRestore(ctx)
 	case deletion.Drain:
 		return j.drain(ctx)
 	case deletion.DeleteVersions:
@@ -91,6 +99,10 @@ func (j *job) recordIntent(ctx context.Context) error {
 			}
 		}
 		j.rec.Begun, j.rec.MayManage, j.rec.FormerCurrent, j.rec.Queues = true, true, d.Current, queues
+		j.rec.FormerRamping, j.rec.FormerRampPercent = d.RampingBuildID, d.RampPercent
+		if j.getsLifeboats(j.rec.Site) {
+			j.notePollers(callCtx)
+		}
 		j.log().Info("tearing down worker deployment", "build_ids", d.BuildIDs)
 	}
 	return j.save(ctx)
@@ -172,8 +184,8 @@ func (j *job) deleteVersions(ctx context.Context) error {
 	j.rec.Drained = true
 	return j.change(ctx, func(callCtx context.Context) error {
 		var errs []error
-		polled, sheltered, counted := false, false, true
-		count := j.counter(ctx, callCtx, incident.EventStranded)
+		polled, kept, counted := false, false, true
+		count, activities := j.counter(ctx, callCtx, incident.EventStranded), activityCheck{job: j}
 		for _, build := range j.described.BuildIDs {
 			c, err := count(build)
 			if errors.Is(err, errPostponed) || errors.Is(err, errUnwritten) {
@@ -181,11 +193,17 @@ func (j *job) deleteVersions(ctx context.Context) error {
 				continue
 			}
 			if j.isSheltered(build) {
-				sheltered = true
+				kept = true
 				continue
 			}
-			switch err := j.deleteVersion(callCtx, build, c); {
-			case temporal.HasPollers(err):
+			keep, err := activities.mustKeep(callCtx, build, c, err != nil)
+			if !keep && err == nil {
+				err = j.deleteVersion(callCtx, build, c)
+			}
+			switch {
+			case keep:
+				kept = true
+			case temporal.HasPollers(err), errors.Is(err, errStillPolled):
 				polled = true
 			case errors.Is(err, errChanged):
 				return err
@@ -195,7 +213,7 @@ func (j *job) deleteVersions(ctx context.Context) error {
 		}
 		err := errors.Join(errs...)
 		nothingElse := err == nil && j.wakeAt.IsZero()
-		j.seen.Temporal.Polled, j.seen.Temporal.Sheltered, j.rec.Checked = polled && nothingElse, sheltered && nothingElse, counted
+		j.seen.Temporal.Polled, j.seen.Temporal.Kept, j.rec.Checked = polled && nothingElse, kept && nothingElse, counted
 		if err != nil {
 			j.due = time.Time{} // Only waiting on pollers is worth spacing out.
 		} else if !j.wakeAt.IsZero() {
@@ -233,7 +251,7 @@ func (j *job) release(ctx context.Context) error {
 	if err := j.e.o.Cluster.RemoveFinalizer(ctx, meta, kube.TWDFinalizer); err != nil {
 		return err
 	}
-	if j.acting() && (j.seen.Temporal.Polled || j.seen.Temporal.Sheltered) {
+	if j.acting() && (j.seen.Temporal.Polled || j.seen.Temporal.Kept) {
 		j.log().Info("released the TWD so that its workers stop; the teardown goes on")
 	} else if j.acting() {
 		j.log().Warn("released the TWD at the hold timeout; the teardown goes on")
@@ -253,7 +271,7 @@ func (j *job) watchWorkers(ctx context.Context) {
 	if !j.isDue() {
 		return
 	}
-	podsStopped := j.rec.GoneAt.Add(maxSpacing * j.e.o.Config.Teardown.RetryInterval)
+	podsStopped := j.rec.GoneAt.Add(j.spacing())
 	for _, r := range j.rec.Reports {
 		if r.IncidentID == "" || r.Target != j.rec.Target {
 			continue

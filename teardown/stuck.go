@@ -30,6 +30,10 @@ func (j *job) watchStuck(ctx context.Context) {
 		}
 		return
 	}
+	if j.acting() && j.rec.Restored && j.problem == nil {
+		j.unstick(ctx) // The workers that it waits for serve the deployment, and nobody should stop them.
+		return
+	}
 	since := j.rec.DrainUntil
 	if j.acting() && j.problem == nil && j.rec.ReleasedAt.After(since) {
 		since = j.rec.ReleasedAt // After a late start, waiting out the pollers needs nobody.
@@ -39,7 +43,7 @@ func (j *job) watchStuck(ctx context.Context) {
 	if j.heldByController() {
 		j.wakeBy(patienceEnds)
 	}
-	if due := late || (j.heldByController() && !time.Now().Before(patienceEnds)); !due || time.Since(j.stuck.checked) < maxSpacing*cfg.RetryInterval {
+	if due := late || (j.heldByController() && !time.Now().Before(patienceEnds)); !due || time.Since(j.stuck.checked) < j.spacing() {
 		return
 	}
 	j.stuck.checked = time.Now()

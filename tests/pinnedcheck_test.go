@@ -78,10 +78,14 @@ func TestTeardownReportsTheCountWhenListingFails(t *testing.T) {
 	d := f.StartDaemon()
 	twd.WaitHeld()
 	evidence := loggedBeforeDelete(proxy, d, "PinnedExecutionsStranded")
-	proxy.Deny(harness.Method("ListWorkflowExecutions"))
+	allow := proxy.Deny(harness.Method("ListWorkflowExecutions"))
 
 	twd.Uninstall()
 
+	twd.WaitGone()
+	assert.Contains(t, d.WaitRecord("msg", "teardown step failed; retrying").Str("error"), "v1 is kept")
+	assert.Empty(t, evidence, "runs that cannot be listed may have pending activities")
+	allow()
 	f.Temporal.WaitDeploymentGone(twd.Deployment)
 	require.Len(t, evidence, 1)
 	lines := <-evidence

@@ -100,7 +100,8 @@ func TestNamespaceDeletionWithItsAPIKeyInIt(t *testing.T) {
 func TestRoutingIsNotTouchedTwiceWhenSomethingElseRunsTheDeployment(t *testing.T) {
 	t.Parallel()
 	r := newHeldRig(t, harness.TWDSpec{})
-	r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1}) // As in another cluster.
+	r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})       // As in another cluster.
+	r.Temporal.StartWorker(harness.WorkerSpec{Queue: r.v1.Queue()}) // So that pinwatch does not put the routing back first.
 
 	r.twd.Delete()
 	r.twd.WaitGone()
@@ -122,8 +123,8 @@ func TestPollersThatOutlastTheTWDEndTheTeardown(t *testing.T) {
 
 	r.d.WaitEvent("TeardownSkipped", "reason", "InUse")
 	waitTeardownsClosed(t, r.Fixture)
-	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment))
-	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+	assert.Equal(t, harness.Routing{Current: "v1"}, r.Temporal.Routing(r.twd.Deployment))
+	assert.Equal(t, []string{"v1", "v1", "v1"}, r.Temporal.Complete(append(r.runs, r.Temporal.StartPinned(r.v1, 1)...)...))
 }
 
 func TestHelmUninstallAndReinstall(t *testing.T) {

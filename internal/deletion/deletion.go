@@ -35,6 +35,8 @@ type Record struct {
 	Progress
 	// Queues are those of the current and ramping versions when the teardown began.
 	Queues []incident.Queue `json:"queues,omitempty"`
+	// Pollers are hashes of those versions' worker identities then. They are noted only where a lifeboat may follow.
+	Pollers []string `json:"pollers,omitempty"`
 	// Reports holds what was last told of each version, so that a retry repeats nothing.
 	Reports []Report `json:"reports,omitempty"`
 	// UnusableSince is when calls began to fail for want of credentials.
@@ -45,17 +47,22 @@ type Record struct {
 type Progress struct {
 	// Begun is set once the deployment has been described, and before any change to it.
 	Begun bool `json:"begun,omitempty"`
-	// FormerCurrent is the build that was current then.
-	FormerCurrent string `json:"former_current,omitempty"`
-	FormerChecked bool   `json:"former_checked,omitempty"`
+	// FormerCurrent and FormerRamping are the builds that got new work then.
+	FormerCurrent     string  `json:"former_current,omitempty"`
+	FormerRamping     string  `json:"former_ramping,omitempty"`
+	FormerRampPercent float32 `json:"former_ramp_percent,omitempty"`
+	FormerChecked     bool    `json:"former_checked,omitempty"`
 	// MayManage is set from before the manager identity is taken until it is seen handed back.
 	MayManage bool `json:"may_manage,omitempty"`
 	// NoManagers is set for a server that has no manager identities.
 	NoManagers bool `json:"no_managers,omitempty"`
 	// Cleared is set once routing has been seen cleared, and RoutingFinal once the TWD
-	// is gone as well. After that, routing is never changed again.
+	// is gone as well. After that, routing is changed only for Survivors.
 	Cleared      bool `json:"cleared,omitempty"`
 	RoutingFinal bool `json:"sealed,omitempty"`
+	// Restored is set from before the routing is put back for them until it is seen cleared again.
+	Restored         bool `json:"restored,omitempty"`
+	RestoreAnnounced bool `json:"restore_announced,omitempty"`
 	// DrainUntil is when the drain ends, or ended. Hold and stuck times count from it.
 	DrainUntil time.Time `json:"drain_until,omitzero"`
 	Drained    bool      `json:"drained,omitempty"`

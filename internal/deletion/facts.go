@@ -16,6 +16,7 @@ type Facts struct {
 	Presence   Presence
 	Cluster    Cluster
 	Temporal   Temporal
+	Survivors  Survivors
 
 	// IntentStored says that the ledger holds the record, with Begun.
 	IntentStored bool
@@ -80,14 +81,18 @@ type Temporal struct {
 	Exists bool
 
 	HasVersions, HasCurrent, Ramping bool
+	// OnlyFormerRouting says that no build is current or ramping but those that were when the teardown began.
+	OnlyFormerRouting bool
 	// RoutingChanged is when the current or ramping version was last set.
 	RoutingChanged time.Time
 	Manager        Manager
 	// Polled says that pollers, and nothing else, are in the way.
 	Polled bool
-	// Sheltered says that versions are kept for their lifeboats, and that nothing else but pollers
-	// is in the way. AllSheltered says that the deployment has no other versions left.
-	Sheltered, AllSheltered bool
+	// Kept says that versions are kept, for their lifeboats or their runs' pending activities,
+	// and that nothing else but pollers is in the way.
+	Kept bool
+	// AllSheltered says that every version that is left has a lifeboat, and AllKept that it has that or pending activities.
+	AllSheltered, AllKept bool
 }
 
 // Manager is who holds the deployment's manager identity.
@@ -143,6 +148,11 @@ func (f Facts) Unfinished() bool {
 }
 
 func (f Facts) pollersOverstayed() bool { return f.Now.Sub(f.ReleasedAt) >= f.PollerTimeout }
+
+// mayLeaveKept reports that the teardown may end with versions kept. Until the TWD is gone, its controller could route to them again.
+func (f Facts) mayLeaveKept() bool {
+	return f.RoutingFinal && f.Checked && f.Temporal.Known && f.noSurvivors()
+}
 
 // managing reports that this teardown holds the manager identity, and can hand it back.
 func (f Facts) managing() bool {

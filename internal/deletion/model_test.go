@@ -17,8 +17,10 @@ type world struct {
 	now, drainUntil, podsStopped     time.Time
 	presence                         Presence
 	foreignFinalizer, claimed, inUse bool
-	// sheltered says that the version has a lifeboat.
-	sheltered                           bool
+	// survivors says that workers other than the TWD's poll as its current version, and theirRouting that someone else has set the routing.
+	survivors, theirRouting bool
+	// sheltered says that the version has a lifeboat, and activities that its runs have pending ones.
+	sheltered, activities               bool
 	deployment                          Temporal
 	temporalDown, clusterDown, noLedger bool
 	// lasting are the causes to object that have arisen and stay.
@@ -32,7 +34,7 @@ type world struct {
 }
 
 func (w *world) polled() bool {
-	return w.claimed || w.inUse || w.presence != Gone || w.now.Before(w.podsStopped.Add(5*time.Minute))
+	return w.claimed || w.inUse || w.survivors || w.presence != Gone || w.now.Before(w.podsStopped.Add(5*time.Minute))
 }
 
 func (w *world) save() {
@@ -45,7 +47,7 @@ func (w *world) remove() { w.presence, w.podsStopped = Gone, w.now }
 
 func (w *world) observe(f *Facts) {
 	f.Progress, f.Now, f.Presence, f.IntentStored = w.progress, w.now, w.presence, w.stored != nil && w.stored.Begun
-	f.Cluster, f.Temporal, f.HasIncidents, f.RecountAt = Cluster{Known: !w.clusterDown}, Temporal{Polled: f.Temporal.Polled, Sheltered: f.Temporal.Sheltered}, w.reported, w.recountAt
+	f.Cluster, f.Temporal, f.HasIncidents, f.RecountAt = Cluster{Known: !w.clusterDown}, Temporal{Polled: f.Temporal.Polled, Kept: f.Temporal.Kept}, w.reported, w.recountAt
 	if !w.clusterDown {
 		for _, c := range w.lasting {
 			c.arise(f)
@@ -57,7 +59,8 @@ func (w *world) observe(f *Facts) {
 	if last := f.Temporal; !w.temporalDown {
 		f.Temporal = w.deployment
 		f.Temporal.Polled = last.Polled || (f.NeedsPollers() && w.polled())
-		f.Temporal.Sheltered, f.Temporal.AllSheltered = last.Sheltered, w.sheltered && w.deployment.HasVersions
+		f.Temporal.Kept, f.Temporal.AllSheltered = last.Kept, w.sheltered && w.deployment.HasVersions
+		f.Temporal.AllKept, f.Temporal.OnlyFormerRouting = (w.sheltered || w.activities) && w.deployment.HasVersions, !w.theirRouting
 	}
 	f.Progress = Advance(*f)
 	w.progress = f.Progress
@@ -76,7 +79,11 @@ func (w *world) pass(limit int) {
 		f.Tried[s] = true
 		if slices.Contains(changing, s) {
 			require.False(w.t, w.claimed || len(w.lasting) > 0, "%q despite an objection", s)
-			require.False(w.t, w.handedOver && s != DeleteVersions && s != DeleteDeployment, "%q after the hand-over", s)
+			if w.handedOver && s != DeleteVersions && s != DeleteDeployment {
+				require.True(w.t, s == RestoreCurrent || s == SetUnversioned, "%q after the hand-over", s)
+				require.Equal(w.t, s == RestoreCurrent, w.survivors, "%q after the hand-over", s)
+				require.False(w.t, w.theirRouting, "%q over someone else's routing", s)
+			}
 		}
 		if w.apply(s, &f); w.closed {
 			return
@@ -105,7 +112,16 @@ func (w *world) apply(s Step, f *Facts) {
 	case ClearRamp:
 		d.Ramping, d.RoutingChanged = false, w.now
 	case SetUnversioned:
-		d.HasCurrent, d.RoutingChanged = false, w.now
+		d.HasCurrent, d.RoutingChanged, w.theirRouting = false, w.now, false
+	case WatchSurvivors:
+		f.Survivors = Survivors{Known: true, Current: w.survivors, Stay: w.survivors && w.now.Sub(p.ReleasedAt) > modelPollers}
+	case RestoreCurrent:
+		p.Restored = true
+		if w.save(); !w.noLedger {
+			d.HasCurrent, d.RoutingChanged = true, w.now
+		}
+	case AnnounceRestore:
+		p.RestoreAnnounced = true
 	case CheckFormer:
 		p.FormerChecked = true
 	case Drain:
@@ -117,8 +133,9 @@ func (w *world) apply(s Step, f *Facts) {
 		w.recountAt = time.Time{}
 	case DeleteVersions:
 		w.reported, p.Checked, p.Drained = true, true, true
-		f.Temporal.Polled, f.Temporal.Sheltered = w.polled() && !w.sheltered, w.sheltered
-		d.HasVersions = f.Temporal.Polled || w.sheltered
+		kept := w.sheltered || w.activities
+		f.Temporal.Polled, f.Temporal.Kept = w.polled() && !kept, kept
+		d.HasVersions = f.Temporal.Polled || kept
 	case DeleteDeployment:
 		*d = Temporal{Known: true}
 	case ReleaseTWD:
@@ -149,7 +166,7 @@ var clusterCauses = slices.DeleteFunc(slices.Clone(causes), func(c cause) bool {
 	f.Begun, f.Presence = true, Gone
 	c.arise(&f)
 	ownFactsOnly := f.Begun && f.Presence == Gone && !f.ObserveMode && !f.Claimed()
-	return !ownFactsOnly || slices.Contains([]Reason{Abandoned, NoCredentials, UnsafeName, Lifeboat, InUse}, c.reason)
+	return !ownFactsOnly || slices.Contains([]Reason{Abandoned, NoCredentials, UnsafeName, Lifeboat, ActivitiesPending, InUse}, c.reason)
 })
 
 // disturb makes one thing happen that pinwatch does not control.
@@ -166,6 +183,7 @@ func (w *world) disturb() {
 	case 4: // Another cluster's controller promotes, as soon as it may.
 		if d.Manager == Nobody && d.HasVersions {
 			w.inUse, d.Manager, d.HasCurrent, d.RoutingChanged = true, SomeoneElse, true, w.now.Add(time.Second)
+			w.theirRouting = true
 		}
 	case 5: // A person removes the finalizers.
 		if w.presence != Gone {
@@ -173,18 +191,23 @@ func (w *world) disturb() {
 		}
 	case 6:
 		w.sheltered = !w.sheltered
+	case 7:
+		w.activities = !w.activities
+	case 8:
+		w.survivors = false
 	case 9:
 		w.lasting = append(w.lasting, rapid.SampledFrom(clusterCauses).Draw(w.t, "cause"))
 	}
 }
 
 func TestEveryTeardownEndsAndLeavesNothingHeld(t *testing.T) {
-	ends := map[Reason]int{}
+	ends, restored := map[Reason]int{}, 0
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{t: t, now: epoch, deployment: anyDeployment(t), foreignFinalizer: rapid.Bool().Draw(t, "foreign")}
 		if w.deployment.Manager == Pinwatch {
 			w.deployment.Manager = Nobody // Nobody else uses the name.
 		}
+		w.survivors = w.deployment.HasVersions && rapid.Bool().Draw(t, "survivors")
 		w.drainUntil = epoch.Add(time.Duration(rapid.IntRange(0, 2).Draw(t, "drain")) * 5 * time.Minute)
 		w.progress.DrainUntil = w.drainUntil
 		const undisturbed = 100
@@ -217,9 +240,14 @@ func TestEveryTeardownEndsAndLeavesNothingHeld(t *testing.T) {
 			require.NotEqual(t, Pinwatch, w.deployment.Manager)
 			require.NotEmpty(t, w.progress.Skip, "the deployment is left for no reason")
 		}
+		if p := w.progress; w.survivors && p.FormerCurrent != "" && slices.Contains([]Reason{InUse, Lifeboat, ActivitiesPending}, p.Skip) {
+			require.True(t, w.deployment.HasCurrent, "the survivors get no new work")
+			restored++
+		}
 		ends[w.progress.Skip]++
 	})
-	for _, c := range append([]cause{{}, {reason: InUse}, {reason: Lifeboat}, {reason: NoFinalizer}}, clusterCauses...) {
+	require.Positive(t, restored, "no teardown ended with survivors")
+	for _, c := range append([]cause{{}, {reason: InUse}, {reason: Lifeboat}, {reason: ActivitiesPending}, {reason: NoFinalizer}}, clusterCauses...) {
 		require.Positive(t, ends[c.reason], "no teardown ended with the reason %q", c.reason)
 	}
 }

@@ -7,22 +7,23 @@ type Reason string
 
 // The reasons. The table of objections says when each holds.
 const (
-	Abandoned     Reason = "Abandoned"
-	NoCredentials Reason = "NoCredentials"
-	Claimed       Reason = "Claimed"
-	Migrating     Reason = "Migrating"
-	UnsafeName    Reason = "UnsafeName"
-	Controller    Reason = "Controller"
-	ObserveMode   Reason = "ObserveMode"
-	NoFinalizer   Reason = "NoFinalizer"
-	Annotated     Reason = "Annotated"
-	Orphaned      Reason = "Orphaned"
-	Released      Reason = "Released"
-	NoConnection  Reason = "NoConnection"
-	ForeignName   Reason = "ForeignName"
-	CRDDeleted    Reason = "CRDDeleted"
-	Lifeboat      Reason = "Lifeboat"
-	InUse         Reason = "InUse"
+	Abandoned         Reason = "Abandoned"
+	NoCredentials     Reason = "NoCredentials"
+	Claimed           Reason = "Claimed"
+	Migrating         Reason = "Migrating"
+	UnsafeName        Reason = "UnsafeName"
+	Controller        Reason = "Controller"
+	ObserveMode       Reason = "ObserveMode"
+	NoFinalizer       Reason = "NoFinalizer"
+	Annotated         Reason = "Annotated"
+	Orphaned          Reason = "Orphaned"
+	Released          Reason = "Released"
+	NoConnection      Reason = "NoConnection"
+	ForeignName       Reason = "ForeignName"
+	CRDDeleted        Reason = "CRDDeleted"
+	Lifeboat          Reason = "Lifeboat"
+	ActivitiesPending Reason = "ActivitiesPending"
+	InUse             Reason = "InUse"
 )
 
 type objection struct {
@@ -83,9 +84,10 @@ var objections = []objection{
 	// The orphan finalizer goes within moments; Deployments with no owner are the lasting sign.
 	{reason: Orphaned, audited: true, wording: orphanedWording,
 		holds: func(f Facts) bool { return f.Cluster.OrphanedWorkers }},
-	// Not before the TWD is gone, or its controller could route to them again.
 	{reason: Lifeboat, wording: "the versions that are left have lifeboats, which delete them when their runs have ended",
-		holds: func(f Facts) bool { return f.RoutingFinal && f.Checked && f.Temporal.Known && f.Temporal.AllSheltered }},
+		holds: func(f Facts) bool { return f.mayLeaveKept() && f.Temporal.AllSheltered }},
+	{reason: ActivitiesPending, wording: "the versions that are left were kept, since their runs have pending activities that other workers would take",
+		holds: func(f Facts) bool { return f.mayLeaveKept() && f.Temporal.AllKept }},
 	{reason: InUse, wording: "something else still polls for the deployment, routes it or manages it",
 		holds: Facts.inUse},
 }
@@ -125,11 +127,13 @@ func (f Facts) inUse() bool {
 		return false
 	}
 	released, ours := f.Presence != Held, t.Manager == Pinwatch
-	routedAgain := f.RoutingFinal && t.routed()
-	takenFromPinwatch := f.Cleared && !ours && !f.NoManagers && (t.Manager != Nobody || t.routed())
-	routedDuringOutage := released && !ours && (!f.NoManagers || !f.Begun) && t.routed() && t.RoutingChanged.After(f.ReleasedAt)
-	stillPolled := released && t.Polled && f.pollersOverstayed()
-	return routedAgain || takenFromPinwatch || routedDuringOutage || stillPolled
+	routed := t.routed() && !f.ownsRouting()
+	routedAgain := f.RoutingFinal && routed
+	takenFromPinwatch := f.Cleared && !ours && !f.NoManagers && (t.Manager != Nobody || routed)
+	routedDuringOutage := released && !ours && (!f.NoManagers || !f.Begun) && routed && t.RoutingChanged.After(f.ReleasedAt)
+	stillPolled := released && t.Polled && f.pollersOverstayed() && f.noSurvivors()
+	survivorsStay := f.Survivors.Stay && f.routedToSurvivors() && f.RestoreAnnounced
+	return routedAgain || takenFromPinwatch || routedDuringOutage || stillPolled || survivorsStay
 }
 
 // GetsLifeboats reports whether a deletion that is skipped for this reason, or not at all, may leave its runs with no workers, and pinwatch may act on that.

@@ -45,6 +45,7 @@ var causes = []cause{
 	{"CRD deleted", CRDDeleted, true, func(f *Facts) { f.Cluster.CRDDeleting, f.Presence = true, min(f.Presence, Terminating) }},
 	{"orphaned workers", Orphaned, true, func(f *Facts) { f.Cluster.OrphanedWorkers = true }},
 	{"only lifeboats' versions left", Lifeboat, false, func(f *Facts) { f.RoutingFinal, f.Checked, f.Temporal.AllSheltered = true, true, true }},
+	{"only versions with activities left", ActivitiesPending, false, func(f *Facts) { f.RoutingFinal, f.Checked, f.Temporal.AllKept = true, true, true }},
 	{"routed again", InUse, false, func(f *Facts) { f.RoutingFinal, f.Temporal.HasCurrent = true, true }},
 	{"manager taken", InUse, false, func(f *Facts) { f.Cleared, f.NoManagers, f.Temporal.Manager = true, false, SomeoneElse }},
 	{"routed during an outage", InUse, false, func(f *Facts) {

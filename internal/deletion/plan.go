@@ -10,6 +10,10 @@ const (
 	TakeManager      Step = "take the manager identity"
 	ClearRamp        Step = "clear the ramp"
 	SetUnversioned   Step = "set the current version to unversioned"
+	WatchSurvivors   Step = "look for workers that outlive the TWD's"
+	RestoreCurrent   Step = "make the former version current again"
+	RestoreRamp      Step = "put the ramp back"
+	AnnounceRestore  Step = "announce the restored routing"
 	CheckFormer      Step = "check the former targets"
 	Drain            Step = "drain"
 	DeleteVersions   Step = "delete the versions"
@@ -50,7 +54,7 @@ func Next(f Facts) Step {
 
 // tearDown goes by what Temporal shows and not by the phase, so that a change which was undone is made again.
 func tearDown(f Facts) Step {
-	t := f.Temporal
+	t, s := f.Temporal, f.Survivors
 	switch {
 	case f.managing() && (f.RoutingFinal || (f.Presence != Held && !f.Cluster.Known)):
 		return ClearManager
@@ -60,15 +64,27 @@ func tearDown(f Facts) Step {
 		return RecordIntent
 	case !f.RoutingFinal && !f.NoManagers && t.Manager != Pinwatch:
 		return TakeManager
-	case t.Ramping:
+	case f.mayRestore() && !f.Tried[WatchSurvivors]:
+		return WatchSurvivors
+	case f.Restored && !s.Known:
+		return Wait
+	case t.Ramping && !s.Ramping:
 		return ClearRamp
-	case t.HasCurrent:
+	case t.HasCurrent && !s.Current:
 		return SetUnversioned
+	case s.Current && !t.HasCurrent:
+		return RestoreCurrent
+	case s.Ramping && !t.Ramping:
+		return RestoreRamp
+	case s.any() && !f.RestoreAnnounced:
+		return AnnounceRestore
+	case s.any():
+		return Wait // For the survivors to stop, or for the poller timeout.
 	case !f.FormerChecked:
 		return CheckFormer
 	case f.Phase() == Draining && f.Now.Before(f.DrainUntil):
 		return Drain
-	case f.Presence == Held && (t.Polled || t.Sheltered):
+	case f.Presence == Held && (t.Polled || t.Kept):
 		return ReleaseTWD // The pods poll for as long as their owner is held.
 	case t.HasVersions:
 		return DeleteVersions
@@ -130,6 +146,9 @@ func Advance(f Facts) Progress {
 		f.Completed = f.Completed || !t.Exists
 		if t.Exists && f.Begun && !t.routed() && (t.Manager == Pinwatch || f.NoManagers) {
 			f.Cleared, f.RoutingFinal = true, f.RoutingFinal || f.Presence == Gone
+		}
+		if !t.routed() && f.Survivors.Known && !f.Survivors.any() {
+			f.Restored, f.RestoreAnnounced = false, false
 		}
 	}
 	handedBack := t.Known && t.Manager != Pinwatch && (f.Phase().Ended() || f.RoutingFinal)

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 
 var (
 	epoch    = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	changing = []Step{TakeManager, ClearRamp, SetUnversioned, DeleteVersions, DeleteDeployment}
+	changing = []Step{TakeManager, ClearRamp, SetUnversioned, RestoreCurrent, RestoreRamp, DeleteVersions, DeleteDeployment}
 )
 
 const (

@@ -21,6 +21,7 @@ const (
 	EventTeardownCompleted Event = "TeardownCompleted"
 	EventTeardownSkipped   Event = "TeardownSkipped"
 	EventTeardownFailed    Event = "TeardownFailed"
+	EventRoutingRestored   Event = "RoutingRestored"
 	EventScanFailed        Event = "ScanFailed"
 	EventInvalidObject     Event = "InvalidObject"
 	EventFinalizersLeft    Event = "FinalizersLeft"
@@ -57,6 +58,7 @@ var events = map[Event]eventText{
 	EventTeardownCompleted: {"worker deployment teardown completed", false},
 	EventTeardownSkipped:   {"worker deployment teardown skipped", false},
 	EventTeardownFailed:    {"worker deployment teardown failed", true},
+	EventRoutingRestored:   {"worker deployment routing restored", false},
 	EventScanFailed:        {"could not scan for stranded workflows", true},
 	EventInvalidObject:     {"object is malformed", true},
 	EventFinalizersLeft:    {"finalizers from enforce mode are left; run pinwatch release", true},
@@ -110,3 +112,6 @@ type Audit struct {
 	Detail string `json:"detail,omitempty"`
 	Error  string `json:"error,omitempty"`
 }
+
+// ActivitiesCanEscape warns of what the worker controller's force-delete does, and pinwatch's own avoids.
+const ActivitiesCanEscape = "Once the version is deleted, its runs' pending activities can go to other workers on their task queues, which run them with other code or fail them."

@@ -170,19 +170,25 @@ func ChildSelector(twdName string) string {
 	return ChildNameLabel + "=" + value
 }
 
-// HasOrphans reports whether a TWD's child Deployments were left with no owner,
-// which is the lasting sign of an orphan deletion.
-func (c *Cluster) HasOrphans(ctx context.Context, namespace, twdName string) (bool, error) {
+// Children is what is left of a TWD's Deployments.
+type Children struct {
+	// Owned says that one still has its owner. Orphaned says that one was left with none, which is the lasting sign of an orphan deletion.
+	Owned, Orphaned bool
+}
+
+// ChildrenOf reads them past every cache.
+func (c *Cluster) ChildrenOf(ctx context.Context, namespace, twdName string) (found Children, err error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	children, err := c.Typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: ChildSelector(twdName)})
 	if err != nil {
-		return false, fmt.Errorf("list the Deployments of %s/%s: %w", namespace, twdName, err)
+		return found, fmt.Errorf("list the Deployments of %s/%s: %w", namespace, twdName, err)
 	}
 	for i := range children.Items {
-		if child := &children.Items[i]; len(child.OwnerReferences) == 0 && child.DeletionTimestamp == nil {
-			return true, nil
-		}
+		child := &children.Items[i]
+		owner := metav1.GetControllerOf(child)
+		found.Owned = found.Owned || (owner != nil && Kind(owner.Kind).IsTWD() && owner.Name == twdName)
+		found.Orphaned = found.Orphaned || (len(child.OwnerReferences) == 0 && child.DeletionTimestamp == nil)
 	}
-	return false, nil
+	return found, nil
 }

@@ -23,6 +23,9 @@ const (
 	BuildVariable      = "TEMPORAL_WORKER_BUILD_ID"
 )
 
+// RevivedLabel marks a Deployment that `rescue revive` printed, and selects its pods.
+const RevivedLabel = "pinwatch.dev/revived"
+
 // Workers are the Deployments of one namespace that run versioned workers, whoever made them.
 type Workers []worker
 
@@ -60,6 +63,20 @@ func (c *Cluster) ListWorkers(ctx context.Context, namespace string) (all Worker
 		return nil, fmt.Errorf("list the Deployments of %s: %w", namespace, err)
 	}
 	return all, nil
+}
+
+// RevivedVersions returns the versions that revived Deployments run in a namespace.
+func (c *Cluster) RevivedVersions(ctx context.Context, namespace string) (versions []incident.Version, err error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	revived, err := c.Typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: RevivedLabel})
+	if err != nil {
+		return nil, fmt.Errorf("list the revived Deployments of %s: %w", namespace, err)
+	}
+	for i := range revived.Items {
+		versions = append(versions, VersionOf(&revived.Items[i]))
+	}
+	return versions, nil
 }
 
 // VersionOf returns the version that a Deployment's workers serve, as far as it shows.

@@ -25,6 +25,7 @@ type Deployment struct {
 	// Ramping is set for any ramp, even one at 0 % or to unversioned workers.
 	Ramping        bool
 	RampingBuildID string
+	RampPercent    float32
 	// RoutingChanged is when the current or ramping version was last set.
 	RoutingChanged time.Time
 	Manager        string
@@ -66,8 +67,9 @@ func routedDeployment(name string, routing *deploymentpb.RoutingConfig) *Deploym
 		Name:           name,
 		Current:        routing.GetCurrentDeploymentVersion().GetBuildId(),
 		RampingBuildID: routing.GetRampingDeploymentVersion().GetBuildId(),
+		RampPercent:    routing.GetRampingVersionPercentage(),
 	}
-	d.Ramping = d.RampingBuildID != "" || routing.GetRampingVersionPercentage() > 0
+	d.Ramping = d.RampingBuildID != "" || d.RampPercent > 0
 	if t := routing.GetCurrentVersionChangedTime(); t != nil {
 		d.RoutingChanged = t.AsTime()
 	}
@@ -105,23 +107,23 @@ func (c *Client) setManager(ctx context.Context, d *Deployment, manager string) 
 	})
 }
 
-// ClearRamp ends the deployment's ramp.
-func (c *Client) ClearRamp(ctx context.Context, d *Deployment) error {
+// SetRamp sends a share of the deployment's new work to a build. No build and no share end the ramp.
+func (c *Client) SetRamp(ctx context.Context, d *Deployment, build string, percent float32) error {
 	return c.deploymentCall(ctx, deploymentWrite, "SetWorkerDeploymentRampingVersion", d.Name, func(ctx context.Context, s service) error {
 		_, err := s.SetWorkerDeploymentRampingVersion(ctx, &workflowservice.SetWorkerDeploymentRampingVersionRequest{
 			Namespace: c.target.Namespace, DeploymentName: d.Name, Identity: Identity, ConflictToken: d.conflictToken,
-			IgnoreMissingTaskQueues: true,
+			BuildId: build, Percentage: percent, IgnoreMissingTaskQueues: true,
 		})
 		return err
 	})
 }
 
-// SetUnversioned routes the deployment's new work to unversioned workers.
-func (c *Client) SetUnversioned(ctx context.Context, d *Deployment) error {
+// SetCurrent routes the deployment's new work to a build, or with "" to unversioned workers.
+func (c *Client) SetCurrent(ctx context.Context, d *Deployment, build string) error {
 	return c.deploymentCall(ctx, deploymentWrite, "SetWorkerDeploymentCurrentVersion", d.Name, func(ctx context.Context, s service) error {
 		_, err := s.SetWorkerDeploymentCurrentVersion(ctx, &workflowservice.SetWorkerDeploymentCurrentVersionRequest{
 			Namespace: c.target.Namespace, DeploymentName: d.Name, Identity: Identity, ConflictToken: d.conflictToken,
-			IgnoreMissingTaskQueues: true,
+			BuildId: build, IgnoreMissingTaskQueues: true,
 		})
 		return err
 	})

@@ -16,12 +16,25 @@ import (
 type QueueInfo struct {
 	// Pollers counts the listed pollers of each version. A dead one stays listed for about five minutes.
 	Pollers map[incident.Version]int
-	// lastPoll is when a worker of each version last polled.
+	// Polls has the last poll of each, and lastPoll the latest of each version.
+	Polls    []Poll
 	lastPoll map[incident.Version]time.Time
 	// Routes are where work that is not pinned goes: the current version, then any that is ramping.
 	Routes []incident.Version
 	// Backlog is that of all versions together.
 	Backlog Backlog
+}
+
+// Poll is a worker's last request for a task. Its time is the server's.
+type Poll struct {
+	incident.Version
+	Identity string
+	At       time.Time
+}
+
+// DescribePollers is DescribeQueue without the backlog, which costs the server more.
+func (c *Client) DescribePollers(ctx context.Context, q incident.Queue) (*QueueInfo, error) {
+	return c.describeQueue(ctx, q, false)
 }
 
 // DescribeQueue returns a queue's pollers, routing and backlog.
@@ -50,6 +63,7 @@ func (c *Client) describeQueue(ctx context.Context, q incident.Queue, stats bool
 			v = incident.Version{Deployment: o.GetDeploymentName(), BuildID: o.GetBuildId()}
 		}
 		info.Pollers[v]++
+		info.Polls = append(info.Polls, Poll{v, poller.GetIdentity(), poller.GetLastAccessTime().AsTime()})
 		if at := poller.GetLastAccessTime().AsTime(); at.After(info.lastPoll[v]) {
 			info.lastPoll[v] = at
 		}

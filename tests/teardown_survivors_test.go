@@ -1,0 +1,85 @@
+package tests
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/pinwatch/pinwatch/tests/internal/harness"
+)
+
+func waitRouting(t *testing.T, f *harness.Fixture, deployment string, want harness.Routing) {
+	t.Helper()
+	harness.Eventually(t, "the routing to be as wanted", func() bool { return f.Temporal.Routing(deployment) == want })
+}
+
+func TestTeardownPutsTheRoutingBackForAsLongAsOtherWorkersPoll(t *testing.T) {
+	t.Parallel()
+	r := newUnwatchedRig(t, harness.TWDSpec{})
+	v2 := r.twd.AddVersion("v2")
+	r.Temporal.SetRamping(v2, 25)
+	current, ramping := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1}), r.Temporal.StartWorker(harness.WorkerSpec{Version: v2})
+	r.d = r.StartDaemon()
+	r.twd.WaitHeld()
+
+	r.twd.Uninstall()
+	r.twd.WaitGone()
+	waiting := r.Temporal.Launch(harness.RunSpec{Queue: r.v1.Queue(), Steps: []harness.Step{harness.Finish}})
+
+	assert.NotEmpty(t, r.Temporal.Await(waiting...)[0])
+	waitRouting(t, r.Fixture, r.twd.Deployment, harness.Routing{Current: "v1", Ramping: "v2"})
+	assert.EqualValues(t, 25, r.Temporal.DescribeDeployment(r.twd.Deployment).GetRoutingConfig().GetRampingVersionPercentage())
+	r.d.WaitEvent("RoutingRestored", "build_id", "v1")
+	r.WaitEvent("RoutingRestored")
+
+	// A new leader knows the routing for its own.
+	r.d.Kill()
+	r.d.Start()
+	ramping.Stop()
+	waitRouting(t, r.Fixture, r.twd.Deployment, harness.Routing{Current: "v1"})
+	current.Stop()
+	r.waitTornDown(t)
+	assert.Empty(t, r.d.Events("TeardownSkipped"))
+}
+
+func TestTeardownLeavesNewWorkWithTheWorkersThatReplacedTheTWD(t *testing.T) {
+	t.Parallel()
+	for name, successor := range map[string]harness.Version{
+		"unversioned":        {},
+		"another deployment": {Deployment: "prod/successor", BuildID: "s1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newHeldRig(t, harness.TWDSpec{}, "teardown: {pollerTimeout: 8s}")
+			r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
+			r.Temporal.StartWorker(harness.WorkerSpec{Version: successor, Queue: r.v1.Queue()})
+			goOn := r.proxy.Hang(aboutBuild("v1"))
+
+			r.twd.Uninstall()
+			if r.proxy.WaitCalls(1, aboutBuild("v1")); successor.BuildID != "" {
+				r.Temporal.SetCurrent(successor)
+			}
+			goOn()
+
+			r.d.WaitEvent("TeardownSkipped", "reason", "InUse")
+			assert.Equal(t, 1, r.proxy.Count(routingWrites))
+			assert.Equal(t, []string{successor.BuildID}, r.Temporal.Complete(r.Temporal.StartRun(harness.RunSpec{Queue: r.v1.Queue()})))
+		})
+	}
+}
+
+func TestTeardownTellsOtherWorkersFromTheLifeboats(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, harness.TWDSpec{})
+	other := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
+	r.start()
+
+	r.uninstall()
+
+	r.d.WaitEvent("RoutingRestored")
+	r.waitState("running")
+	other.Stop()
+	r.d.WaitEvent("TeardownSkipped", "reason", "Lifeboat")
+	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment), "the lifeboat gets no new work")
+	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+}
