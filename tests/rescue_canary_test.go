@@ -83,15 +83,7 @@ func TestRescuePutsBackARunThatFailsReplayAfterTheCanaryPassed(t *testing.T) {
 	t.Parallel()
 	ns := harness.NewNamespace(t)
 	v1 := crawlerBuild("v1")
-	// Other code under the same build ID writes a history that v2 cannot replay.
-	worker := ns.StartWorker(harness.WorkerSpec{Version: v1, Incompatible: true})
-	ns.SetCurrent(v1)
-	odd := ns.StartPinned(v1, 1)[0]
-	harness.Eventually(t, "the run to get past its timer", func() bool {
-		resp := ns.Describe(odd)
-		return resp.GetWorkflowExecutionInfo().GetHistoryLength() > 6 && resp.GetPendingWorkflowTask() == nil
-	})
-	worker.Stop()
+	odd := startOdd(t, ns, 1)[0]
 	canary := ns.Strand(v1, 1)[0]
 	ns.Signal(harness.Nudge, odd, canary)
 	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v2")})

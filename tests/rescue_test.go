@@ -63,7 +63,21 @@ func rescueJSON(t *testing.T, wantCode int, args []string) (report rescueReport)
 }
 
 func hasOverride(ns *harness.Namespace, run harness.Execution) bool {
-	return ns.Describe(run).GetWorkflowExecutionInfo().GetVersioningInfo().GetVersioningOverride() != nil
+	return overrideOf(ns, run) != nil
+}
+
+// hideOneTime makes a rescue set the lasting overrides that it must on a server before 1.32.
+func hideOneTime(ns *harness.Namespace, proxy *harness.TemporalProxy) {
+	if ns.Server().AtLeast("1.32") {
+		proxy.ClaimVersion("1.31.0")
+	}
+}
+
+// withoutOneTime returns an address at which the server has no one-time overrides.
+func withoutOneTime(t *testing.T, ns *harness.Namespace) string {
+	proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	hideOneTime(ns, proxy)
+	return proxy.Address
 }
 
 // strandThreeWays deletes v1 under runs that wait for a workflow task, an activity and a signal.
@@ -119,12 +133,14 @@ func TestRescueTakesRunsBlockedOnATaskAnActivityAndASignalToCompletion(t *testin
 			}
 			assert.Empty(t, scanFindings(t, ns))
 
-			// Once the last run has resumed, the same command clears its override too.
+			// Once the last run has resumed, the same command clears its override too, unless the server has.
 			ns.Signal(harness.Nudge, onSignal)
 			harness.Eventually(t, "the run to resume", func() bool { return ns.Describe(onSignal).GetPendingWorkflowTask() == nil })
 			again := harness.Pinwatch(t, append(args, "--yes")...)
 			assert.Equal(t, 0, again.Code, again)
-			assert.Regexp(t, onSignal.WorkflowID+` .* resumed +cleared`, again.Stdout)
+			if serverClears := ns.Server().AtLeast("1.32") && c.to.BuildID != ""; !serverClears {
+				assert.Regexp(t, onSignal.WorkflowID+` .* resumed +cleared`, again.Stdout)
+			}
 			assert.Empty(t, again.Stderr, "no progress bar without a terminal")
 			assert.False(t, hasOverride(ns, onSignal))
 
@@ -222,8 +238,8 @@ func TestRescueProvesTheTargetWithARunThatOnlyWaitsForASignal(t *testing.T) {
 
 			assert.Equal(t, 2, report.Outcomes["waiting"], report)
 			for _, run := range runs {
-				override := ns.Describe(run).GetWorkflowExecutionInfo().GetVersioningInfo().GetVersioningOverride()
-				assert.Equal(t, name == "auto-upgrade", override.GetAutoUpgrade(), "the canary ends up like the rest")
+				ns.WaitVisible(crawlerBuild("v2"), run)
+				assert.False(t, overrideOf(ns, run).GetAutoUpgrade(), "it is pinned there")
 			}
 			assert.Equal(t, []string{"v2", "v2"}, ns.Complete(runs...))
 		})
@@ -233,6 +249,7 @@ func TestRescueProvesTheTargetWithARunThatOnlyWaitsForASignal(t *testing.T) {
 func TestRescueClearsTheOverrideFromRunsThatInheritedIt(t *testing.T) {
 	t.Parallel()
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	hideOneTime(ns, proxy)
 	runs := ns.Strand(crawlerBuild("v1"), 2)
 	parent, continuing := runs[0], runs[1]
 	ns.Signal(harness.StartChild, parent)
@@ -278,6 +295,7 @@ func TestRescueOf2000RunsKilledHalfWayFinishesOnTheSecondTry(t *testing.T) {
 	harness.OwnTemporal(t)
 	const total, blocked = 2000, 40
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	hideOneTime(ns, proxy)
 	v1, v2 := crawlerBuild("v1"), crawlerBuild("v2")
 	worker := ns.StartCurrent(v1)
 	busy := ns.StartPinned(v1, blocked)

@@ -159,6 +159,7 @@ func TestRescueFindsItsOverridesWhereHistoryNamesNoAuthor(t *testing.T) {
 					}
 				}
 			})
+			hideOneTime(ns, proxy)
 			v2, v3 := crawlerBuild("v2"), crawlerBuild("v3")
 			runs := ns.Strand(crawlerBuild("v1"), 2)
 			ns.StartCurrent(v3)

@@ -94,7 +94,7 @@ func TestVersionsAndIncidentsShowAnOverrideThatARescueLeftUntilItIsCleared(t *te
 			ns.Signal(harness.Nudge, runs[0]) // The canary resumes, and the others go on waiting.
 			d := f.StartDaemon(inventoryOn, harness.TargetConfig(ns.Address, ns.Name))
 			id := d.WaitEvent("StrandedExecutionsDetected").Str("incident_id")
-			rescueJSON(t, 0, rescueArgs(ns.Address, ns, method, "--yes", "-w", runs[0].WorkflowID, "-w", runs[1].WorkflowID))
+			rescueJSON(t, 0, rescueArgs(withoutOneTime(t, ns), ns, method, "--yes", "-w", runs[0].WorkflowID, "-w", runs[1].WorkflowID))
 			waitBoth := func(count, resumed int) (fromVersions, fromIncidents []leftOverride) {
 				t.Helper()
 				shows := func(left []leftOverride) bool {

@@ -23,11 +23,12 @@ import (
 const overrideHelp = `
 
 It prints its plan, and acts only with --yes. It refuses a destination with no
-live pollers on the runs' queues. One canary of each workflow type goes first;
-if that fails replay, the rescue stops. A run that resumes has its override
-cleared again. It is safe to interrupt, and to run again.
+live pollers on the runs' queues. Every run is replayed there, and one that
+fails is put back. One canary of each workflow type goes first; if that fails,
+the rescue stops. A run that resumes has its override cleared again. It is safe
+to interrupt, and to run again.
 
-Exits 0 if no run failed, and 1 otherwise.`
+Exits 0 if every run that it moved can go on, and 1 otherwise.`
 
 func newMoveCommand() *cobra.Command {
 	var flags overrideFlags
@@ -107,6 +108,7 @@ func (o *overrideFlags) request(to temporal.Override) (rescue.Request, error) {
 		to.Version.Deployment = cmp.Or(to.Version.Deployment, o.from.Deployment)
 	}
 	request := rescue.Request{From: o.from.Version, To: to, WorkflowIDs: o.workflowIDs, Query: strings.TrimSpace(strings.Join(o.queries, ""))}
+	request.FromIncident = o.source.ID != ""
 	switch {
 	case len(o.queries) > 1:
 		return request, errors.New("give --query once, and join the conditions with AND")
@@ -146,7 +148,9 @@ func (o *overrideFlags) run(cmd *cobra.Command, to temporal.Override) error {
 		return explainStop(ctx, err)
 	}
 	plan, err := rescue.NewPlan(ctx, client, request)
-	if err != nil {
+	if errors.Is(err, rescue.ErrUnknownSource) {
+		return errors.New(strings.TrimSpace(err.Error() + ". " + o.connection.suggest(ctx, client, request.From)))
+	} else if err != nil {
 		return explainStop(ctx, err)
 	}
 	stdout, acts := cmd.OutOrStdout(), o.yes && len(plan.Entries) > 0

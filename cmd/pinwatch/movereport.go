@@ -86,7 +86,9 @@ func printPlan(stdout io.Writer, plan *rescue.Plan, acts bool) error {
 		fmt.Fprint(table, "\nWORKFLOW ID\tRUN ID\tTYPE\tSTATE\n")
 		for _, e := range plan.Entries[:min(len(plan.Entries), shown)] {
 			state := cmp.Or(string(e.State), "-")
-			if e.MovedEarlier {
+			if e.InheritedFrom != "" {
+				state = "heir of " + text.Terminal(e.InheritedFrom)
+			} else if e.MovedEarlier {
 				state = "moved earlier"
 			}
 			if e.Canary {
@@ -110,7 +112,9 @@ func printOutcomes(stdout io.Writer, plan *rescue.Plan) error {
 	keep := 0
 	for _, e := range plan.Entries {
 		override := "-"
-		if e.KeepsOverride {
+		if e.OneTime {
+			override = "one-time"
+		} else if e.KeepsOverride {
 			override = "kept"
 			keep++
 		} else if e.Outcome == rescue.Resumed {
@@ -126,7 +130,7 @@ func printOutcomes(stdout io.Writer, plan *rescue.Plan) error {
 	fmt.Fprintf(w, "\n%d resumed, %d moved and still waiting, %d closed meanwhile, %d failed, %d untouched.\n",
 		n[rescue.Resumed], n[rescue.StillWaiting], n[rescue.Closed], n[rescue.Failed], n[rescue.Untouched])
 	if keep > 0 {
-		fmt.Fprintf(w, "The override stays on %s. Run this command again after they have resumed, to clear it.\n", text.Count(keep, "run"))
+		fmt.Fprintf(w, "The override stays on %s. Run this command again after they have resumed, to clear it from them and from their children and successors.\n", text.Count(keep, "run"))
 	}
 	return w.Flush()
 }

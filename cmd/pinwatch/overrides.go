@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -34,16 +33,7 @@ func printOverrides(w io.Writer, overrides []overrideView) {
 		if o.IncidentID != "" {
 			where += " (" + o.IncidentID + ")"
 		}
-		fmt.Fprintf(w, "\nOverride left in %s: %s\n", text.Terminal(where), text.Terminal(someOf(ids, o.Count)))
+		fmt.Fprintf(w, "\nOverride left in %s: %s\n", text.Terminal(where), text.Terminal(text.SomeOf(ids, o.Count)))
 		printAdvice(w, "  ", o.Advice)
 	}
-}
-
-// someOf lists the names, and counts the rest of a total.
-func someOf(names []string, total int) string {
-	list := strings.Join(names, ", ")
-	if more := total - len(names); more > 0 {
-		list += fmt.Sprintf(", and %d more", more)
-	}
-	return list
 }

@@ -91,7 +91,7 @@ func printHolders(w io.Writer, v inventory.Version) {
 	if h.OtherTypes > 0 {
 		types = append(types, fmt.Sprintf("others %d", h.OtherTypes))
 	}
-	printRow(table, "  Workflow types", someOf(types, 0))
+	printRow(table, "  Workflow types", text.SomeOf(types, 0))
 	if h.StartedSinceDraining > 0 {
 		printRow(table, "  Still arriving", text.Count(h.StartedSinceDraining, "run")+" started after it stopped getting new work: children, continuations or overrides")
 	}
@@ -103,7 +103,7 @@ func printHolders(w io.Writer, v inventory.Version) {
 		printRow(table, "  Timeouts", timeoutsText(h)+sample)
 	}
 	if len(h.Chains) > 0 {
-		printRow(table, "  Continue-as-new", fmt.Sprintf("%s, never leaving the version: %s%s", text.Count(len(h.Chains), "chain"), someOf(h.Chains, 0), sample))
+		printRow(table, "  Continue-as-new", fmt.Sprintf("%s, never leaving the version: %s%s", text.Count(len(h.Chains), "chain"), text.SomeOf(h.Chains, 0), sample))
 	}
 	_ = table.Flush()
 
@@ -123,7 +123,7 @@ func printHolders(w io.Writer, v inventory.Version) {
 		if !run.TimesOut.IsZero() {
 			timeout = "in " + text.Until(run.TimesOut)
 		}
-		printRow(table, id, run.WorkflowType, text.Since(run.StartTime), timeout, someOf(waits, len(run.WaitsFor)))
+		printRow(table, id, run.WorkflowType, text.Since(run.StartTime), timeout, text.SomeOf(waits, len(run.WaitsFor)))
 	}
 	_ = table.Flush()
 }

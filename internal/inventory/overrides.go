@@ -92,6 +92,10 @@ func search(ctx context.Context, client *temporal.Client, i incident.Incident, e
 			runs = append(runs, incident.Run{WorkflowID: run.WorkflowID, RunID: run.RunID})
 		}
 	}
-	left, err := rescue.FindLeft(ctx, client, runs)
+	forebears, err := client.ListRepinned(ctx, i.Version, "")
+	if err != nil {
+		return nil, err
+	}
+	left, err := rescue.FindLeft(ctx, client, runs, forebears)
 	return slices.DeleteFunc(rescue.GroupLeft(left, !whole), func(o incident.LeftOverride) bool { return o.Version != i.Version }), err
 }

@@ -33,6 +33,9 @@ func (t *taking) lookAt(runs []temporal.Sampled, whole bool) {
 	defer t.mu.Unlock()
 	for _, run := range runs {
 		t.suspects = append(t.suspects, run.Run)
+		if run.RanElsewhere {
+			t.forebears = append(t.forebears, run)
+		}
 	}
 	t.result.OverridesSampled = t.result.OverridesSampled || !whole
 }
@@ -44,8 +47,11 @@ func (t *taking) findOverrides(ctx context.Context) {
 	}
 	upgrading, whole, err := t.client.ListUpgrading(ctx, t.Deployment)
 	t.failures.Add(err)
+	closed, err := t.client.ListClosedRepinned(ctx, t.Deployment)
+	t.failures.Add(err)
+	forebears := append(closed, t.forebears...) // Only a pinned override is handed down.
 	t.lookAt(upgrading, whole)
-	left, err := rescue.FindLeft(ctx, t.client, t.suspects)
+	left, err := rescue.FindLeft(ctx, t.client, t.suspects, forebears)
 	t.failures.Add(err)
 	t.result.Overrides = rescue.GroupLeft(left, t.result.OverridesSampled || !t.failures.None())
 }

@@ -68,8 +68,9 @@ type taking struct {
 	mu      sync.Mutex
 	result  Inventory
 	doubted []string
-	// suspects are the runs to look at for an override.
-	suspects []incident.Run
+	// suspects are the runs to look at for an override, and forebears those that may have handed one down.
+	suspects  []incident.Run
+	forebears []temporal.Sampled
 }
 
 func newTaking(client *temporal.Client, target incident.Target) *taking {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,7 +19,7 @@ type Outcome string
 const (
 	// Resumed means that a workflow task completed at the destination.
 	Resumed Outcome = "resumed"
-	// StillWaiting means that the run is moved, and has had no task to complete yet.
+	// StillWaiting means that the run is moved and replays there, but has had no task of its own to complete yet.
 	StillWaiting Outcome = "waiting"
 	// Closed means that the run ended before it needed the move.
 	Closed Outcome = "closed"
@@ -35,17 +37,26 @@ const maxFailuresInARow = 10
 // Runs that inherited an override are added to the entries. The error is nil
 // only if no run failed and none was left out.
 func (p *Plan) Execute(ctx context.Context, wait time.Duration, done func(*Entry)) error {
-	x := &execution{Plan: p, wait: wait, done: done, proven: map[string]bool{}}
+	x := &execution{Plan: p, wait: wait, done: done, proven: map[string]bool{}, claimed: map[string]bool{}}
 	planned := slices.Clone(p.Entries)
 	for _, e := range planned {
 		e.Outcome, e.KeepsOverride = Untouched, e.MovedEarlier
+		x.claim(e.RunID)
 	}
+	oneTime, err := p.client.MayHaveOneTimeOverrides(ctx)
+	if err != nil {
+		return err
+	}
+	x.oneTime.Store(oneTime)
 	rest, err := x.canaries(ctx, planned)
 	if err != nil {
 		return err
 	}
 	var group errgroup.Group
 	group.SetLimit(parallelism)
+	if p.irreversible() {
+		group.SetLimit(1)
+	}
 	for _, e := range rest {
 		group.Go(func() error {
 			if ctx.Err() == nil && !x.hopeless() {
@@ -58,6 +69,8 @@ func (p *Plan) Execute(ctx context.Context, wait time.Duration, done func(*Entry
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("stopped part way; run the same command again to finish: %w", context.Cause(ctx))
+	case x.harmed != nil:
+		return fmt.Errorf("stopped at workflow %q: %s", x.harmed.WorkflowID, x.harmed.Detail)
 	case x.hopeless():
 		return fmt.Errorf("stopped after %d runs failed in a row", maxFailuresInARow)
 	case x.failures > 0:
@@ -70,11 +83,17 @@ type execution struct {
 	*Plan
 	wait time.Duration
 	done func(*Entry)
+	// oneTime is set unless the server is known to lack one-time overrides.
+	oneTime atomic.Bool
 
 	mu               sync.Mutex
 	failures, inARow int
 	// proven holds the workflow types that have run at the destination.
 	proven map[string]bool
+	// claimed holds the IDs of the runs that are planned or in hand.
+	claimed map[string]bool
+	// harmed is a run that could not be put back. No other is put at that risk.
+	harmed *Entry
 }
 
 // canaries moves one run at a time until each type has run at the destination, and returns the others.
@@ -101,7 +120,7 @@ func (x *execution) canaries(ctx context.Context, planned []*Entry) (rest []*Ent
 func (x *execution) hopeless() bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.inARow >= maxFailuresInARow
+	return x.harmed != nil || x.inARow >= maxFailuresInARow
 }
 
 func (x *execution) rescue(ctx context.Context, e *Entry) {
@@ -111,11 +130,38 @@ func (x *execution) rescue(ctx context.Context, e *Entry) {
 	m.freeHeirs(ctx, maxGenerations)
 }
 
-func (x *execution) record(m *move) {
+// claim reports whether a run is nobody else's to follow.
+func (x *execution) claim(runID string) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if m.inherited {
-		x.Entries = append(x.Entries, m.Entry)
+	free := !x.claimed[runID]
+	x.claimed[runID] = true
+	return free
+}
+
+func (x *execution) isClaimed(runID string) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.claimed[runID]
+}
+
+// add records a run that was not in the plan.
+func (x *execution) add(m *move) {
+	x.mu.Lock()
+	x.Entries = append(x.Entries, m.Entry)
+	x.mu.Unlock()
+	x.record(m)
+}
+
+func (x *execution) record(m *move) {
+	m.OneTime = m.KeepsOverride && m.applied.OneTime
+	if m.InheritedFrom != "" {
+		m.Detail = strings.TrimSuffix("it inherited the override of "+m.InheritedFrom+"; "+m.Detail, "; ")
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if m.harmed && x.harmed == nil {
+		x.harmed = m.Entry
 	}
 	x.proven[m.WorkflowType] = x.proven[m.WorkflowType] || m.replayed
 	if m.Outcome == Failed {

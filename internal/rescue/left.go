@@ -14,6 +14,9 @@ import (
 
 // This file finds the overrides that rescues have left. It only reads, so the daemon uses it too.
 
+// maxHeirs bounds the heirs that are described only to report them.
+const maxHeirs = 1000
+
 // Left is one run that still carries a rescue's override.
 type Left struct {
 	incident.OverriddenRun
@@ -22,9 +25,19 @@ type Left struct {
 	authorUnknown bool
 }
 
-// FindLeft describes the runs, and returns those that carry a rescue's override. With an error it returns those found so far.
-func FindLeft(ctx context.Context, client *temporal.Client, runs []incident.Run) ([]Left, error) {
+// FindLeft describes the runs, and the heirs of the forebears, and returns those that carry
+// a rescue's override. With an error it returns those found so far.
+func FindLeft(ctx context.Context, client *temporal.Client, runs []incident.Run, forebears []temporal.Sampled) ([]Left, error) {
+	heirs := 0
+	listErr := client.ListHeirs(ctx, forebears, func(run incident.Run) error {
+		if heirs++; heirs > maxHeirs {
+			return temporal.ErrStop
+		}
+		runs = append(runs, run)
+		return nil
+	})
 	found, seen := make([]Left, len(runs)), map[string]bool{}
+	origins := temporal.NewOrigins(client)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelism)
 	for i, run := range runs {
@@ -35,30 +48,30 @@ func FindLeft(ctx context.Context, client *temporal.Client, runs []incident.Run)
 		group.Go(func() error {
 			e, err := client.DescribeRun(ctx, run.WorkflowID, run.RunID)
 			if e != nil && e.Open() && e.Override != (temporal.Override{}) && !e.Override.OneTime {
-				found[i], err = leftOn(ctx, client, e)
+				found[i], err = leftOn(ctx, client, origins, e)
 			}
 			return err
 		})
 	}
-	err := group.Wait()
+	err := cmp.Or(listErr, group.Wait())
 	return slices.DeleteFunc(found, func(l Left) bool { return l.RunID == "" }), err
 }
 
 // leftOn returns the zero Left unless a rescue would take the run's override for its own.
-func leftOn(ctx context.Context, client *temporal.Client, e *temporal.Execution) (Left, error) {
-	author, at, err := client.LastOverride(ctx, e.Run)
-	if err != nil || at.IsZero() {
+func leftOn(ctx context.Context, client *temporal.Client, origins *temporal.Origins, e *temporal.Execution) (Left, error) {
+	origin, err := origins.Of(ctx, e)
+	if err != nil || origin.Run.RunID == "" {
 		return Left{}, err
 	}
-	left, ours := Left{to: e.Override, authorUnknown: author == ""}, false
+	left, ours := Left{to: e.Override, authorUnknown: origin.Author == ""}, false
 	if left.authorUnknown {
-		if left.from, err = client.VersionBeforeOverride(ctx, e.Run); err == nil && left.from.BuildID != "" && left.from != left.to.Version {
-			ours, err = client.OverriddenFrom(ctx, e.Run, left.from)
+		if left.from, err = client.VersionBeforeOverride(ctx, origin.Run); err == nil && left.from.BuildID != "" && left.from != left.to.Version {
+			ours, err = client.OverriddenFrom(ctx, origin.Run, left.from)
 		}
 	}
-	// The canary of an upgrade is pinned for a moment, so the method is the author's and not the override's.
+	// An upgrade pins runs too, so the method is the author's and not the override's.
 	for _, to := range []temporal.Override{e.Override, {Behavior: temporal.BehaviorAutoUpgrade}} {
-		if source, matches := strings.CutPrefix(author, Request{To: to}.authorPrefix()); matches {
+		if source, matches := strings.CutPrefix(origin.Author, Request{To: to}.authorPrefix()); matches {
 			left.from.Deployment, left.from.BuildID, ours = strings.Cut(source, ":")
 			left.to = to
 		}

@@ -4,30 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
-const (
-	// maxGenerations bounds how far an inherited override is followed.
-	maxGenerations = 8
-	// maxFailureText bounds a worker's error message in a report.
-	maxFailureText = 400
-)
+// maxFailureText bounds a worker's error message in a report.
+const maxFailureText = 400
+
+var errPaused = errors.New("it is paused, so its replay cannot be checked; unpause it, and run the command again")
 
 // move takes one run to the destination.
 type move struct {
 	*execution
 	*Entry
-	// inherited marks a run that got the override from its parent or predecessor.
-	inherited bool
 	// previous is the override to put back, and applied the one in force.
 	previous, applied temporal.Override
-	// replayed is set once a worker at the destination has completed a task of the run.
-	replayed bool
+	// departure completed its last task before the move.
+	departure incident.Version
+	// mustProve is set for a run whose replay at the destination is in doubt, and replayed once a worker there has completed a task of it.
+	mustProve, replayed bool
+	// harmed is set for a run that is worse off for the move, and cannot be put back.
+	harmed bool
 	// last is the latest description, and nil for a run that is gone.
 	last *temporal.Execution
 }
@@ -52,6 +51,10 @@ func (m *move) run(ctx context.Context) {
 	case !ours:
 		m.KeepsOverride = false
 		m.end(Untouched, "it is no longer pinned to %s", m.From)
+	case !m.MovedEarlier && m.isGate(m.Run, m.last):
+		m.end(Untouched, "it is %s", gateWording)
+	case !m.MovedEarlier && m.last.Status == temporal.StatusPaused:
+		m.end(Failed, "%v", errPaused)
 	default:
 		m.Run = m.last.Stranded()
 		if err := m.apply(ctx); temporal.IsNotFound(err) {
@@ -69,26 +72,33 @@ func (m *move) closed() {
 	m.end(Closed, "it closed meanwhile")
 }
 
-func (m *move) apply(ctx context.Context) error {
-	if m.MovedEarlier {
-		m.applied = m.last.Override
+// apply sets the override, unless an earlier rescue's will do.
+func (m *move) apply(ctx context.Context) (err error) {
+	m.applied, m.departure = m.last.Override, m.last.LastVersion
+	if m.MovedEarlier && (m.InheritedFrom != "" || m.last.InTransition || m.last.Status != temporal.StatusRunning || Arrived(m.last, m.From)) {
 		return nil
 	}
-	override := m.To
-	for _, q := range queuesOf(m.Run, m.last) {
-		routes, err := m.router.live(ctx, q)
-		if err != nil {
-			return err
-		}
-		// Once a worker has taken an AutoUpgrade run's task, the run cannot be
-		// put back. So a canary is pinned to where it would go.
-		if v := routes[0].Version; m.Canary && q.Type == incident.WorkflowQueue && v.BuildID != "" {
-			override = temporal.Override{Behavior: temporal.BehaviorPinned, Version: v}
-		}
+	to, _, err := m.router.destination(ctx, m.Run, m.last)
+	if err != nil {
+		return err
 	}
-	// A call that fails may still have taken effect.
-	m.previous, m.applied, m.KeepsOverride = m.last.Override, override, true
-	return m.client.SetOverride(ctx, m.Run, override, m.author())
+	// A probe would start a dormant run early, and it has no history that could fail.
+	dormant, err := m.client.IsDormant(ctx, m.last)
+	if m.mustProve = !dormant; err != nil || (m.MovedEarlier && to == m.applied) {
+		return err
+	}
+	if !m.MovedEarlier {
+		m.previous = m.last.Override
+	}
+	to.OneTime = to.Behavior == temporal.BehaviorPinned && m.oneTime.Load()
+	m.applied, m.KeepsOverride = to, true // A call that fails may still take effect.
+	err = m.client.SetOverride(ctx, m.Run, to, m.author())
+	if to.OneTime && temporal.IsUnknownOverride(err) {
+		m.oneTime.Store(false)
+		m.applied.OneTime = false
+		err = m.client.SetOverride(ctx, m.Run, m.applied, m.author())
+	}
+	return err
 }
 
 // follow waits for the run's first task at the destination, and acts on how that went.
@@ -98,59 +108,59 @@ func (m *move) follow(ctx context.Context) {
 	case err != nil:
 		m.giveUp(ctx, err)
 	case resumed && m.last.Status == temporal.StatusFailed:
-		m.KeepsOverride = false
+		m.KeepsOverride, m.harmed = false, true
 		m.end(Failed, "the workflow failed at the destination; see its history, and reset it if the move is the cause")
 	case resumed && !m.last.Open():
 		m.KeepsOverride = false
 		m.end(Resumed, "it has ended as %s", m.last.Status)
 	case resumed:
 		m.Outcome = Resumed
-		if err := m.client.SetOverride(ctx, m.Run, temporal.Override{}, temporal.Identity); err == nil || temporal.IsNotFound(err) {
-			m.KeepsOverride = false
-		} else if ctx.Err() == nil {
-			m.end(Failed, "it resumed, but its override was not cleared; run the command again: %v", err)
-		}
+		m.clear(ctx)
 	case m.last == nil || !m.last.Open():
 		m.closed()
 	case m.last.Override != m.applied:
 		m.KeepsOverride = false
 		m.end(Untouched, "someone else has changed its override")
-	default:
-		m.leaveWaiting(ctx)
-	}
-}
-
-func (m *move) leaveWaiting(ctx context.Context) {
-	if m.applied != m.To && !m.inherited {
-		if err := m.client.SetOverride(ctx, m.Run, m.To, m.author()); err != nil {
-			m.giveUp(ctx, err)
-			return
-		}
-	}
-	switch {
+	case m.mustProve && !m.replayed:
+		m.giveUp(ctx, errPaused)
 	case m.last.Status == temporal.StatusPaused:
 		m.end(StillWaiting, "it is paused")
+	case hasWorkflowTask(m.last):
+		m.giveUp(ctx, unproven(m.wait, nil))
 	case len(m.last.Waiting()) > 0:
-		m.end(StillWaiting, "no worker has taken its task in %s", m.wait)
+		m.end(StillWaiting, "its activity waits for a free worker")
 	case len(m.last.Tasks) > 0:
-		m.end(StillWaiting, "its task is under way")
+		m.end(StillWaiting, "its activity is under way, or waits for a retry")
 	default:
 		m.end(StillWaiting, "it resumes at its next event")
 	}
 }
 
-// giveUp puts back a run that does not replay, or a canary that is not known to.
-// Any other run stays as it is, for the next rescue to find.
+// clear takes the override off a run that has resumed, unless the server has.
+func (m *move) clear(ctx context.Context) {
+	var err error
+	if m.last.Override == m.applied {
+		err = m.client.SetOverride(ctx, m.Run, temporal.Override{}, temporal.Identity)
+	}
+	if err == nil || temporal.IsNotFound(err) {
+		m.KeepsOverride = false
+	} else if ctx.Err() == nil {
+		m.end(Failed, "it resumed, but its override was not cleared; run the command again: %v", err)
+	}
+}
+
+// giveUp puts back a run that cannot run at the destination, or that this rescue moved and
+// has not seen replay there. Any other run stays as it is, for the next rescue to find.
 func (m *move) giveUp(ctx context.Context, cause error) {
-	replayFailed := errors.As(cause, new(replayError))
+	unfit := errors.As(cause, new(unfitError))
 	switch {
 	case !m.KeepsOverride && ctx.Err() != nil:
-	case !m.KeepsOverride:
+	case !m.KeepsOverride, unfit && m.InheritedFrom != "":
 		m.end(Failed, "%v", cause)
-	case m.inherited && replayFailed:
-		m.end(Failed, "%v", cause)
-	case replayFailed || (m.Canary && !m.MovedEarlier):
-		m.end(Failed, "%v; %s", cause, m.putBack(context.WithoutCancel(ctx)))
+	case unfit || (m.mustProve && !m.replayed && !m.MovedEarlier):
+		how, back := m.putBack(context.WithoutCancel(ctx))
+		m.end(Failed, "%v; %s", cause, how)
+		m.harmed = !back && !m.MovedEarlier
 	case ctx.Err() != nil:
 		m.end(StillWaiting, "the rescue was interrupted, so the move is not confirmed")
 	default:
@@ -158,20 +168,23 @@ func (m *move) giveUp(ctx context.Context, cause error) {
 	}
 }
 
-// putBack undoes the override, and says how that went.
-func (m *move) putBack(ctx context.Context) string {
+// putBack undoes the override. It says how that went, and whether the run is now no worse off than before.
+func (m *move) putBack(ctx context.Context) (how string, undone bool) {
 	now, err := m.client.DescribeRun(ctx, m.WorkflowID, m.RunID)
 	switch {
 	case err != nil:
-		return "it could not be put back: " + err.Error()
+		return "it could not be put back: " + err.Error(), false
 	case now == nil || !now.Open():
 		m.KeepsOverride = false
-		return "it has closed"
+		return "it has closed", true
+	case now.InTransition:
+		return "Temporal cannot take it back from " + Route{Version: now.Version}.Workers() + ": it resumes when compatible code is current on its queue", false
+	case now.LastVersion != m.From && (!m.mustProve || now.LastVersion != m.departure):
+		m.KeepsOverride = now.Override == m.applied
+		return "it has completed a task there, which the old build may be unable to replay, so it stays", false
 	case now.Override != m.applied:
 		m.KeepsOverride = false
-		return "it is not moved"
-	case now.InTransition:
-		return "Temporal cannot take it back from " + Route{Version: now.Version}.Workers() + ": it resumes when compatible code is current on its queue"
+		return "it is not moved", true
 	}
 	back := m.previous
 	if now.LastVersion != m.From {
@@ -183,64 +196,15 @@ func (m *move) putBack(ctx context.Context) string {
 		err = m.client.SetOverride(ctx, m.Run, temporal.Override{}, temporal.Identity)
 	}
 	if err != nil {
-		return "it could not be put back: " + err.Error()
+		return "it could not be put back: " + err.Error(), false
 	}
 	m.KeepsOverride = false
-	return "it was put back on " + m.From.String()
+	return "it was put back on " + m.From.String(), true
 }
 
-// replayError is a workflow task that failed at the destination.
-type replayError string
+// unfitError says that the destination's code cannot run the workflow.
+type unfitError struct{ error }
 
-func (e replayError) Error() string {
-	return "its workflow task fails at the destination (" + text.Truncate(string(e), maxFailureText) + ")"
-}
-
-// freeHeirs follows the runs that this one started while it had the override, and so handed it to.
-func (m *move) freeHeirs(ctx context.Context, generations int) {
-	if m.Outcome != Resumed || generations == 0 || ctx.Err() != nil {
-		return
-	}
-	heirs := m.last.Children
-	if m.last.Status == temporal.StatusContinuedAsNew {
-		heirs = append(heirs, incident.Run{WorkflowID: m.WorkflowID})
-	}
-	if len(heirs) == 0 {
-		return
-	}
-	since, err := m.overriddenSince(ctx)
-	for _, run := range heirs {
-		heir := &move{execution: m.execution, Entry: &Entry{Run: run}, inherited: true, applied: m.applied}
-		if err == nil {
-			heir.last, err = m.client.DescribeRun(ctx, run.WorkflowID, run.RunID)
-		}
-		if err != nil {
-			heir.end(Failed, "it may have inherited the override of %s, and could not be checked: %v", m.WorkflowID, err)
-			m.record(heir)
-			return
-		}
-		if e := heir.last; e != nil && e.Open() && e.Override == m.applied && !e.StartTime.Before(since) {
-			heir.Run, heir.KeepsOverride = e.Run, true
-			heir.follow(ctx)
-			heir.Detail = joinDetails("it inherited the override of "+m.WorkflowID, heir.Detail)
-			m.record(heir)
-			heir.freeHeirs(ctx, generations-1)
-		}
-	}
-}
-
-// overriddenSince returns when the run got the override, by the server's clock.
-func (m *move) overriddenSince(ctx context.Context) (time.Time, error) {
-	if m.inherited {
-		return m.StartTime, nil
-	}
-	_, at, err := m.client.LastOverride(ctx, m.Run)
-	return at, err
-}
-
-func joinDetails(first, second string) string {
-	if second == "" {
-		return first
-	}
-	return first + "; " + second
+func taskFails(failure string) error {
+	return unfitError{fmt.Errorf("its workflow task fails at the destination (%s)", text.Truncate(failure, maxFailureText))}
 }

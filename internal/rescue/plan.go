@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,7 +33,12 @@ type Request struct {
 	// WorkflowIDs and Query, if set, each narrow the runs.
 	WorkflowIDs []string
 	Query       string
+	// FromIncident says that From is known to have existed.
+	FromIncident bool
 }
+
+// ErrUnknownSource says that Temporal has no trace of the version that the runs were to be taken from.
+var ErrUnknownSource = errors.New("check the names and the namespace")
 
 // Method returns the name of the command that makes the request.
 func (r Request) Method() string {
@@ -55,15 +61,21 @@ type Entry struct {
 	Canary bool `json:"canary,omitempty"`
 	// MovedEarlier marks a run that still has the override of an earlier rescue.
 	MovedEarlier bool `json:"moved_earlier,omitempty"`
+	// InheritedFrom is the workflow that a rescue moved, if this run got the override as its child or successor.
+	InheritedFrom string `json:"inherited_from,omitempty"`
 	// The rest is set by Execute.
 	Outcome       Outcome `json:"outcome,omitempty"`
 	KeepsOverride bool    `json:"keeps_override,omitempty"`
-	Detail        string  `json:"detail,omitempty"`
+	// OneTime says that Temporal clears the override itself, at the run's next task.
+	OneTime bool   `json:"one_time,omitempty"`
+	Detail  string `json:"detail,omitempty"`
 
 	// seen is nil until the run is described.
 	seen *temporal.Execution
 	// authorUnknown marks an override that is taken for an earlier rescue's because it did the same.
 	authorUnknown bool
+	// originLost marks an inherited override that cannot be traced.
+	originLost bool
 }
 
 // Plan is what a rescue would do. Making one changes nothing.
@@ -75,35 +87,56 @@ type Plan struct {
 	// Notes are what a person should know before acting.
 	Notes []string
 
-	client *temporal.Client
-	router *router
+	client  *temporal.Client
+	router  *router
+	origins *temporal.Origins
 }
 
 // NewPlan finds the runs, and refuses a destination that could not run them.
 func NewPlan(ctx context.Context, client *temporal.Client, request Request) (*Plan, error) {
-	p := &Plan{Request: request, client: client}
+	p := &Plan{Request: request, client: client, origins: temporal.NewOrigins(client)}
 	if err := p.findCurrent(ctx); err != nil {
 		return nil, err
 	}
 	if p.To.Version == p.From {
 		return nil, errors.New("the runs are already on that version: name another, or start its workers again")
 	}
+	var err error
+	if p.router, err = newRouter(ctx, client, p.Request); err != nil {
+		return nil, err
+	}
 	if err := client.AwaitIndex(ctx, request.From.Deployment); err != nil && len(request.WorkflowIDs) == 0 {
 		return nil, fmt.Errorf("%w; until then, name the runs with --workflow-id", err)
 	} else if err != nil {
-		p.Notes = append(p.Notes, "Runs may be missing from this plan: "+err.Error()+".")
+		p.note("Runs may be missing from this plan: %v.", err)
 	}
 	if err := p.collect(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.noteMissing(ctx); err != nil || len(p.Entries) == 0 {
-		return p, err
+	if err := cmp.Or(p.noteMissing(ctx), p.leaveOutGates()); err != nil {
+		return nil, err
+	}
+	if len(p.Entries) == 0 {
+		return p, p.checkSource(ctx)
 	}
 	if slices.ContainsFunc(p.Entries, func(e *Entry) bool { return e.authorUnknown }) {
-		p.Notes = append(p.Notes, "This server does not record who set an override, so any that made this same move is taken for an earlier rescue's.")
+		p.note("This server does not record who set an override, so any that made this same move is taken for an earlier rescue's.")
 	}
+	p.noteLeftBehind()
 	p.chooseCanaries()
 	return p, p.checkRoutes(ctx)
+}
+
+// checkSource tells a rescue that is finished from one with a mistyped name.
+func (p *Plan) checkSource(ctx context.Context) error {
+	if p.FromIncident {
+		return nil
+	}
+	known, err := p.client.HasTraceOf(ctx, p.From)
+	if err == nil && !known {
+		return fmt.Errorf("namespace %s has no version %s, and no record that it had: %w", p.client.Target().Namespace, p.From, ErrUnknownSource)
+	}
+	return err
 }
 
 // findCurrent gives a move with no build ID that of the current version.
@@ -122,7 +155,7 @@ func (p *Plan) findCurrent(ctx context.Context) error {
 		return fmt.Errorf("refusing to move the runs: deployment %s has no current version; name one with --to-build-id, or use auto-upgrade for unversioned workers", to.Deployment)
 	}
 	to.BuildID = d.Current
-	p.Notes = append(p.Notes, fmt.Sprintf("To finish this rescue after another rollout, give %s in place of --to-current.", text.Shell("--to-build-id", d.Current)))
+	p.note("To finish this rescue after another rollout, give %s in place of --to-current.", text.Shell("--to-build-id", d.Current))
 	return nil
 }
 
@@ -132,10 +165,10 @@ func (p *Plan) collect(ctx context.Context) error {
 	into := func(entries *[]*Entry) func(incident.Run) error {
 		return func(run incident.Run) error {
 			if len(earlier) == maxEarlier {
-				p.Notes = append(p.Notes, fmt.Sprintf("Only %d runs were searched for the overrides of an earlier rescue; --query narrows the search.", maxEarlier))
+				p.note("Only %d runs were searched for the overrides of an earlier rescue; --query narrows the search.", maxEarlier)
 				return temporal.ErrStop
 			}
-			if !listed[run.RunID] && (len(p.WorkflowIDs) == 0 || slices.Contains(p.WorkflowIDs, run.WorkflowID)) {
+			if !listed[run.RunID] && p.selects(run.WorkflowID) {
 				listed[run.RunID] = true
 				*entries = append(*entries, &Entry{Run: run})
 			}
@@ -156,11 +189,25 @@ func (p *Plan) collect(ctx context.Context) error {
 	if p.Entries, err = p.keepOurs(ctx, earlier); err != nil {
 		return err
 	}
-	// Every workflow type needs a described run, for its canary.
+	heirs, err := p.findHeirs(ctx, listed)
+	if err != nil {
+		return err
+	}
+	p.Entries = append(p.Entries, heirs...)
+	return p.addPinned(ctx, pinned)
+}
+
+// addPinned describes a run of every workflow type, for its canary, and goes on until one is blocked. While
+// the source exists it describes them all, since its workers may have a session or an activity of any.
+func (p *Plan) addPinned(ctx context.Context, pinned []*Entry) error {
+	source, err := p.router.observer.Version(ctx, p.From)
+	if err != nil {
+		return err
+	}
 	types := map[string]bool{}
 	for len(pinned) > 0 {
 		var batch, rest []*Entry
-		searching := len(types) == 0 || !slices.ContainsFunc(p.Entries, func(e *Entry) bool { return e.State == incident.Blocked })
+		searching := source != nil || len(types) == 0 || !slices.ContainsFunc(p.Entries, func(e *Entry) bool { return e.State == incident.Blocked })
 		picked := map[string]bool{}
 		for _, e := range pinned {
 			if (searching && len(batch) < describeBatch) || (!types[e.WorkflowType] && !picked[e.WorkflowType]) {
@@ -198,6 +245,16 @@ func (p *Plan) keepOurs(ctx context.Context, entries []*Entry) ([]*Entry, error)
 		})
 	}
 	err := group.Wait()
+	var lost []string
+	for _, e := range entries {
+		if e.originLost {
+			lost = append(lost, e.WorkflowID)
+		}
+	}
+	if len(lost) > 0 {
+		p.note("These inherited an override from a run that is no longer on record: %s. If a rescue set it, clear it with "+
+			"temporal workflow update-options -w ID --versioning-override-behavior unspecified.", named(lost))
+	}
 	return slices.DeleteFunc(entries, func(e *Entry) bool { return e.seen == nil }), err
 }
 
@@ -211,52 +268,67 @@ func (p *Plan) inspect(ctx context.Context, e *Entry) (seen *temporal.Execution,
 	if e.MovedEarlier = false; seen.PinnedTo(p.From) {
 		return seen, true, nil
 	}
-	if seen.Override == (temporal.Override{}) || (p.To.Behavior == temporal.BehaviorPinned && seen.Override != p.To) {
+	sameDestination := p.To.Behavior != temporal.BehaviorPinned || seen.Override.Version == p.To.Version
+	if seen.Override == (temporal.Override{}) || !sameDestination {
 		return seen, false, nil
 	}
-	author, _, err := p.client.LastOverride(ctx, seen.Run)
-	e.MovedEarlier = author == p.author()
-	if err == nil && author == "" && seen.Override == p.To {
-		e.MovedEarlier, err = p.client.OverriddenFrom(ctx, seen.Run, p.From)
-		e.authorUnknown = e.MovedEarlier
-	}
+	err = p.trace(ctx, e, seen)
 	return seen, e.MovedEarlier, err
 }
 
-// noteMissing says why a workflow that was asked for by ID is not in the plan.
-func (p *Plan) noteMissing(ctx context.Context) error {
-	for _, id := range p.WorkflowIDs {
-		if slices.ContainsFunc(p.Entries, func(e *Entry) bool { return e.WorkflowID == id }) {
-			continue
+// trace marks an entry whose override this rescue set, on the run itself or on a forebear.
+func (p *Plan) trace(ctx context.Context, e *Entry, seen *temporal.Execution) error {
+	origin, err := p.origins.Of(ctx, seen)
+	if e.originLost = origin.Lost; err != nil || origin.Run.RunID == "" {
+		return err
+	}
+	e.MovedEarlier = origin.Author == p.author()
+	if origin.Author == "" && p.router.wouldSet(ctx, seen) {
+		e.MovedEarlier, err = p.client.OverriddenFrom(ctx, origin.Run, p.From)
+		e.authorUnknown = e.MovedEarlier
+	}
+	if e.MovedEarlier && origin.Run.RunID != seen.RunID {
+		e.InheritedFrom = origin.Run.WorkflowID
+	}
+	return err
+}
+
+func (p *Plan) selects(workflowID string) bool {
+	return len(p.WorkflowIDs) == 0 || slices.Contains(p.WorkflowIDs, workflowID)
+}
+
+// isGate reports whether a run is, or is part of, the worker controller's test of the source. Seen may be nil.
+func (p *Plan) isGate(run incident.Run, seen *temporal.Execution) bool {
+	return p.From.IsRolloutGate(run.WorkflowID) || (seen != nil && p.From.IsRolloutGate(seen.RootID))
+}
+
+const gateWording = "the worker controller's test of that build. If it passed on another, the controller would promote the build untested"
+
+// leaveOutGates refuses a plan that has no other run.
+func (p *Plan) leaveOutGates() error {
+	var gates []string
+	p.Entries = slices.DeleteFunc(p.Entries, func(e *Entry) bool {
+		gate := !e.MovedEarlier && p.isGate(e.Run, e.seen)
+		if gate {
+			gates = append(gates, e.WorkflowID)
 		}
-		latest := &Entry{Run: incident.Run{WorkflowID: id}}
-		seen, ours, err := p.inspect(ctx, latest)
-		reason := "it is not pinned to " + p.From.String()
-		switch {
-		case err != nil:
-			return err
-		case seen == nil:
-			return fmt.Errorf("namespace %s has no workflow %q", p.client.Target().Namespace, id)
-		case !seen.Open():
-			reason = "it has closed"
-		case ours && p.Query != "":
-			reason = "--query does not select it"
-		case ours: // Visibility is behind, or does not show where the run came from.
-			latest.Run, latest.seen = seen.Stranded(), seen
-			p.Entries = append(p.Entries, latest)
-			continue
-		}
-		p.Notes = append(p.Notes, fmt.Sprintf("Workflow %s is left out: %s.", id, reason))
+		return gate
+	})
+	switch {
+	case len(gates) == 0:
+	case len(p.Entries) == 0:
+		return fmt.Errorf("refusing to move %s: a rollout waits for the workers of %s, and this is %s. Start those workers, or roll back", named(gates), p.From, gateWording)
+	default:
+		p.note("A rollout waits for the workers of %s. %s is left out: it is %s.", p.From, named(gates), gateWording)
 	}
 	return nil
 }
 
 // canaryRank is lower for a run whose move says more about the others, and 0 for one that says nothing.
 func (p *Plan) canaryRank(e *Entry) int {
-	if e.seen == nil || e.seen.Status == temporal.StatusPaused {
+	if e.seen == nil || e.seen.Status == temporal.StatusPaused || (len(e.seen.Tasks) == 0 && e.seen.Starts.After(time.Now())) {
 		return 0
 	}
-	_, hasTask := e.seen.WorkflowTask()
 	ranOnSource := e.seen.LastVersion == p.From
 	switch {
 	case e.MovedEarlier && !ranOnSource:
@@ -265,7 +337,7 @@ func (p *Plan) canaryRank(e *Entry) int {
 		return 1 // It may be a canary that was never put back.
 	case !ranOnSource:
 		return 5 // It may have no history to replay.
-	case hasTask:
+	case hasWorkflowTask(e.seen):
 		return 2
 	case e.State == incident.Blocked:
 		return 3
@@ -290,6 +362,8 @@ func (p *Plan) chooseCanaries() {
 			return p.canaryRank(e) - 10
 		case e.MovedEarlier:
 			return 0
+		case e.seen != nil && e.seen.Status == temporal.StatusPaused:
+			return 3
 		case e.State == incident.Blocked:
 			return 1
 		default:
@@ -300,36 +374,34 @@ func (p *Plan) chooseCanaries() {
 	for _, e := range p.Entries {
 		if _, known := best[e.WorkflowType]; !known && !e.MovedEarlier {
 			best[e.WorkflowType] = nil
-			p.Notes = append(p.Notes, fmt.Sprintf("Workflow type %s has no canary, since a paused run cannot be replayed.", e.WorkflowType))
+			p.note("Workflow type %s has no canary, since a run that is paused or has yet to start cannot be replayed.", e.WorkflowType)
 		}
 	}
 }
 
-func (p *Plan) checkRoutes(ctx context.Context) (err error) {
-	if p.router, err = newRouter(ctx, p.client, p.Request); err != nil {
-		return err
-	}
-	var queues []incident.Queue
+func (p *Plan) checkRoutes(ctx context.Context) error {
 	for _, e := range p.Entries {
 		if e.MovedEarlier && !e.Canary {
 			continue // Clearing an override needs no worker.
 		}
-		for _, q := range queuesOf(e.Run, e.seen) {
-			if !slices.Contains(queues, q) {
-				queues = append(queues, q)
-			}
-		}
-	}
-	slices.SortFunc(queues, temporal.CompareQueues)
-	for _, q := range queues {
-		routes, err := p.router.live(ctx, q)
+		_, routes, err := p.router.destination(ctx, e.Run, e.seen)
 		if err != nil {
 			return err
 		}
-		p.Routes = append(p.Routes, routes...)
+		for _, route := range routes {
+			if !slices.Contains(p.Routes, route) {
+				p.Routes = append(p.Routes, route)
+			}
+		}
 	}
-	if slices.ContainsFunc(p.Routes, func(r Route) bool { return r.Type == incident.WorkflowQueue && r.BuildID == "" }) {
-		p.Notes = append(p.Notes, "Temporal cannot take a run back from unversioned workers. If the canary fails replay there, it stays with them until their code is fixed.")
+	slices.SortStableFunc(p.Routes, func(a, b Route) int { return temporal.CompareQueues(a.Queue, b.Queue) })
+	if p.irreversible() {
+		p.note("Temporal cannot take a run back from unversioned workers, so the runs go one at a time. " +
+			"One that fails replay there stops the rescue, and stays with them until their code is fixed.")
 	}
 	return nil
+}
+
+func (p *Plan) irreversible() bool {
+	return slices.ContainsFunc(p.Routes, func(r Route) bool { return r.Type == incident.WorkflowQueue && r.BuildID == "" })
 }

@@ -46,20 +46,54 @@ func newRouter(ctx context.Context, client *temporal.Client, request Request) (*
 	return r, nil
 }
 
-// live returns the routes of a queue, or an error if one of them has no workers.
-func (r *router) live(ctx context.Context, q incident.Queue) ([]Route, error) {
-	state, err := r.observer.Observe(ctx, r.request.To.Version, []incident.Queue{q})
-	if err != nil {
-		return nil, err
+// override returns the one that takes a run to the destination. An upgrade pins it to the version that gets its
+// queue's new work: with an AutoUpgrade override it could not be put back, and would follow every later rollout.
+func (r *router) override(ctx context.Context, run incident.Run, seen *temporal.Execution) (temporal.Override, error) {
+	if seen != nil && seen.Override.Behavior == temporal.BehaviorPinned && !seen.PinnedTo(r.request.From) {
+		return seen.Override, nil // An earlier rescue has chosen.
 	}
-	routes := state.Routes(q, r.request.To.Version)
+	return r.choose(ctx, run)
+}
+
+func (r *router) choose(ctx context.Context, run incident.Run) (temporal.Override, error) {
+	if r.request.To.Behavior == temporal.BehaviorPinned {
+		return r.request.To, nil
+	}
+	queue, err := r.observer.Queue(ctx, queuesOf(run, nil)[0])
+	switch {
+	case err != nil:
+		return temporal.Override{}, err
+	case queue.Routes[0] == r.request.From:
+		return temporal.Override{}, fmt.Errorf("refusing to move the runs: new work on queue %s goes to %s itself; make another version current first", run.TaskQueue, r.request.From)
+	case queue.Routes[0].BuildID == "":
+		return r.request.To, nil
+	}
+	return temporal.Override{Behavior: temporal.BehaviorPinned, Version: queue.Routes[0]}, nil
+}
+
+// wouldSet reports whether the run's override is one that this rescue could have given it.
+func (r *router) wouldSet(ctx context.Context, seen *temporal.Execution) bool {
+	chosen, _ := r.choose(ctx, seen.Run) // An override that cannot be compared is left alone.
+	return seen.Override == r.request.To || seen.Override == chosen
+}
+
+// destination returns the run's override and the routes of its next tasks, or an error if one of them has no workers. Seen may be nil.
+func (r *router) destination(ctx context.Context, run incident.Run, seen *temporal.Execution) (to temporal.Override, routes []Route, err error) {
+	if to, err = r.override(ctx, run, seen); err != nil {
+		return to, nil, err
+	}
+	queues := queuesOf(run, seen)
+	state, err := r.observer.Observe(ctx, to.Version, queues)
+	if err != nil {
+		return to, nil, err
+	}
+	for _, q := range queues {
+		routes = append(routes, state.Routes(q, to.Version)...)
+	}
 	for _, route := range routes {
 		if !route.Live() {
-			return nil, fmt.Errorf("refusing to move the runs: %s queue %s has no live pollers of %s; start those workers, or choose another way", q.Type, q.Name, route.Workers())
+			return to, nil, fmt.Errorf("refusing to move the runs: %s queue %s has no live pollers of %s; start those workers, or choose another way", route.Type, route.Name, route.Workers())
 		}
 	}
-	if q.Type == incident.WorkflowQueue && routes[0].Version == r.request.From {
-		return nil, fmt.Errorf("refusing to move the runs: new work on queue %s goes to %s itself; make another version current first", q.Name, r.request.From)
-	}
-	return routes, nil
+	return to, routes, nil
 }

@@ -3,6 +3,7 @@ package rescue
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,24 +15,26 @@ import (
 const (
 	firstPoll = 100 * time.Millisecond
 	maxPoll   = 2 * time.Second
-	// activityPatience is how long an activity that is under way may take to finish while the rescue waits.
+	// activityPatience is how long an activity may take to start, and one that is under way to finish, while the rescue waits.
 	activityPatience = 3 * time.Second
 )
 
 // watch describes the run until it has resumed, has failed to, or has nothing
-// to do. A canary with no workflow task is given one, since it must prove the destination.
+// to do. A run with no workflow task is given one, to prove that the destination can replay it.
 func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	mustProve := m.Canary && m.last.Status == temporal.StatusRunning
 	probed, run := make(chan error, 1), m.Run
 	startProbe := sync.OnceFunc(func() { probes.Go(func() { probed <- m.probe(ctx, run) }) })
-	if !mustProve && !m.MovedEarlier && !m.inherited && len(m.last.Tasks) == 0 {
+	if !m.mustProve && !m.MovedEarlier && m.InheritedFrom == "" {
 		m.last.Override = m.applied
-		return false, nil // Nothing is pending, so there is nothing to wait for.
+		return false, nil // It is dormant, so there is nothing to wait for.
+	}
+	if m.mustProve && !hasWorkflowTask(m.last) && !m.hasUntriedActivity() {
+		startProbe()
 	}
 
 	started := time.Now()
@@ -45,22 +48,26 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 			m.replayed = probeErr == nil
 		case <-time.After(retry.Backoff{First: firstPoll, Max: maxPoll}.Delay(polls)):
 		}
-		if resumed, err = m.look(ctx); resumed || err != nil {
-			return resumed, err
+		if resumed, err = m.look(ctx); err != nil || m.last == nil {
+			return false, err
 		}
-		if m.last == nil || m.last.Status != temporal.StatusRunning || m.last.Override != m.applied {
-			return false, nil
-		}
-		_, hasTask := m.last.WorkflowTask()
+		// The destination may lack an activity. That is found out first, since a run that has completed a task there cannot go back.
 		waited := time.Since(started)
+		if m.last.Status == temporal.StatusRunning && m.hasUntriedActivity() && waited < min(activityPatience, m.wait/2) {
+			continue
+		}
+		if resumed || m.last.Status != temporal.StatusRunning || m.last.Override != m.applied {
+			return resumed, nil
+		}
+		hasTask := hasWorkflowTask(m.last)
 		busy := hasTask || len(m.last.Waiting()) > 0
 		if busy {
 			lastBusy = time.Now()
 		}
 		switch {
-		case mustProve && !m.replayed && waited > m.wait:
+		case m.mustProve && !m.replayed && waited > m.wait:
 			return false, unproven(m.wait, probeErr)
-		case mustProve && !m.replayed:
+		case m.mustProve && !m.replayed:
 			if !hasTask {
 				startProbe()
 			}
@@ -68,6 +75,18 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 			return false, nil
 		}
 	}
+}
+
+func hasWorkflowTask(e *temporal.Execution) bool {
+	_, pending := e.WorkflowTask()
+	return pending
+}
+
+// hasUntriedActivity reports whether an activity has yet to reach a worker of the destination.
+func (m *move) hasUntriedActivity() bool {
+	return slices.ContainsFunc(m.last.Tasks, func(t temporal.Task) bool {
+		return t.Activity != "" && !t.Started && (t.Attempt <= 1 || t.LastWorker != m.applied.Version)
+	})
 }
 
 // probe returns nil once a worker has replayed the run.
@@ -97,21 +116,31 @@ func (m *move) look(ctx context.Context) (resumed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if m.last = now; now == nil || now.Override != m.applied {
+	if m.last = now; now == nil {
 		return false, nil
+	}
+	for _, t := range now.Tasks {
+		if t.Unregistered && !t.Started && t.LastWorker == m.applied.Version {
+			return false, unfitError{fmt.Errorf("the workers at the destination do not have its activity %s", t.Activity)}
+		}
+	}
+	if now.Override != m.applied {
+		resumed = m.applied.OneTime && now.Override == (temporal.Override{}) && now.LastVersion == m.applied.Version
+		m.replayed = m.replayed || resumed
+		return resumed, nil
 	}
 	task, _ := now.WorkflowTask()
 	// A move says where the run must arrive. An upgrade does not, and an heir
 	// starts out there, so for those the history must show a task too.
 	arrived := Arrived(now, m.From)
-	resumed = arrived && m.applied.Behavior == temporal.BehaviorPinned && !m.inherited
+	resumed = arrived && m.applied.Behavior == temporal.BehaviorPinned && m.InheritedFrom == ""
 	if !resumed && (arrived || task.Attempt > 1) {
 		trail, err := m.client.ReadTrail(ctx, m.Run)
 		if err != nil {
 			return false, err
 		}
 		if resumed = arrived && trail.Completed; !resumed && trail.Failure != "" && now.Open() {
-			return false, replayError(trail.Failure)
+			return false, taskFails(trail.Failure)
 		}
 	}
 	m.replayed = m.replayed || resumed

@@ -15,6 +15,8 @@ type Sampled struct {
 	incident.Run
 	// RanElsewhere says that another version has completed a task of it. Older servers do not index that.
 	RanElsewhere bool
+	// RootID is the workflow at the top of its parents, or its own.
+	RootID string
 }
 
 // Census is the open runs pinned to a version: how many, and those at either end.
@@ -39,8 +41,7 @@ func (a *asker) pinnedLister(ctx context.Context, v incident.Version) lister {
 // first returns the newest size runs that meet the condition, in order of their start.
 func (l lister) first(condition string, size int) (runs []Sampled, err error) {
 	err = l(condition, size, func(r row) error {
-		elsewhere := slices.ContainsFunc(r.visited, func(spelling string) bool { return spelling != r.spelling })
-		if runs = append(runs, Sampled{r.Run, elsewhere}); len(runs) == size {
+		if runs = append(runs, Sampled{r.Run, r.ranElsewhere(), r.rootID}); len(runs) == size {
 			return ErrStop
 		}
 		return nil

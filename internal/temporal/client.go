@@ -150,7 +150,7 @@ type Client struct {
 	sqlStore       bool
 	versionCheck   *semaphore.Weighted
 	versionChecked time.Time
-	oldServer      bool
+	serverMinor    int
 }
 
 // Target returns the namespace that the client calls.

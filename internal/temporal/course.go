@@ -46,6 +46,24 @@ func (c *Client) ReadTimers(ctx context.Context, run incident.Run) (fire []time.
 
 // ContinuedOn reports whether the run continues another as new, and took from it its pin to v.
 func (c *Client) ContinuedOn(ctx context.Context, run incident.Run, v incident.Version) (bool, error) {
+	started, err := c.firstEvent(ctx, run)
+	retried := started.GetInitiator() == enumspb.CONTINUE_AS_NEW_INITIATOR_RETRY
+	return started.GetContinuedExecutionRunId() != "" && !retried && startedOn(started) == v, err
+}
+
+// IsDormant reports whether a start delay, a retry or a cron schedule has yet to give the run its first task.
+func (c *Client) IsDormant(ctx context.Context, e *Execution) (dormant bool, err error) {
+	if len(e.Tasks) > 0 || !e.Starts.After(e.StartTime) {
+		return false, nil
+	}
+	err = c.backwards(ctx, e.Run, func(event *historypb.HistoryEvent) bool {
+		dormant = event.GetEventId() == 1
+		return event.GetWorkflowTaskCompletedEventAttributes() != nil
+	})
+	return dormant, err
+}
+
+func (c *Client) firstEvent(ctx context.Context, run incident.Run) (*historypb.WorkflowExecutionStartedEventAttributes, error) {
 	const method = "GetWorkflowExecutionHistory"
 	var resp *workflowservice.GetWorkflowExecutionHistoryResponse
 	err := c.fit(ctx, method, &c.rowSizes.history, 1, func(_ int, limit grpc.CallOption) (int, int, error) {
@@ -58,11 +76,9 @@ func (c *Client) ContinuedOn(ctx context.Context, run incident.Run, v incident.V
 		return proto.Size(resp), len(resp.GetHistory().GetEvents()), err
 	})
 	if err != nil || len(resp.GetHistory().GetEvents()) == 0 {
-		return false, err
+		return nil, err
 	}
-	started := resp.GetHistory().GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
-	retried := started.GetInitiator() == enumspb.CONTINUE_AS_NEW_INITIATOR_RETRY
-	return started.GetContinuedExecutionRunId() != "" && !retried && startedOn(started) == v, nil
+	return resp.GetHistory().GetEvents()[0].GetWorkflowExecutionStartedEventAttributes(), nil
 }
 
 // startedOn returns the version that a run was pinned to from its start, if any.

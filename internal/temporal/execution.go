@@ -2,11 +2,13 @@ package temporal
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
+	failurepb "go.temporal.io/api/failure/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc"
@@ -56,7 +58,22 @@ type Task struct {
 	Attempt int32
 	// TimesOut is when Temporal gives up on an activity's attempt that has started.
 	TimesOut time.Time
+	// Unregistered says that the worker of its last attempt did not have the activity's type. LastWorker is that worker's version.
+	Unregistered bool
+	LastWorker   incident.Version
 }
+
+// HoldsSession reports whether the task is the activity that keeps a Go SDK session open on one worker.
+func (t Task) HoldsSession() bool {
+	return t.Started && t.Activity == "internalSessionCreationActivity"
+}
+
+// isUnregistered goes by the Go SDK's type for that failure, and by the other SDKs' wording.
+func isUnregistered(f *failurepb.Failure) bool {
+	return f.GetApplicationFailureInfo().GetType() == "ActivityNotRegisteredError" || unregisteredWording.MatchString(f.GetMessage())
+}
+
+var unregisteredWording = regexp.MustCompile(`^Activity .* is not registered (on this|with a) [Ww]orker`)
 
 // Execution is a run as the server describes it, which is never behind.
 type Execution struct {
@@ -89,6 +106,8 @@ type Execution struct {
 	RunTimesOut, WorkflowTimesOut time.Time
 	// FollowsAnother says that it is not its workflow's first run.
 	FollowsAnother bool
+	// RootID is the workflow at the top of its parents, or its own.
+	RootID string
 }
 
 // Open reports whether the run has yet to end.
@@ -156,6 +175,7 @@ func (c *Client) DescribeRun(ctx context.Context, workflowID, runID string) (*Ex
 	e := &Execution{Run: runOf(info), Status: Status(info.GetStatus().String()), FailsReplay: markedFailingReplay(info)}
 	e.Starts, e.Closed = timeOf(info.GetExecutionTime()), timeOf(info.GetCloseTime())
 	e.RunTimesOut, e.WorkflowTimesOut = timeOf(resp.GetWorkflowExtendedInfo().GetRunExpirationTime()), timeOf(resp.GetWorkflowExtendedInfo().GetExecutionExpirationTime())
+	e.RootID = rootOf(info)
 	e.FollowsAnother = info.GetFirstRunId() != e.RunID
 	for _, operation := range resp.GetPendingNexusOperations() {
 		e.NexusOperations = append(e.NexusOperations, operation.GetService()+"/"+operation.GetOperation())
@@ -220,11 +240,13 @@ func (e *Execution) readTasks(resp *workflowservice.DescribeWorkflowExecutionRes
 			continue
 		}
 		task := Task{
-			Queue:    incident.Queue{Name: a.GetActivityOptions().GetTaskQueue().GetName(), Type: incident.ActivityQueue},
-			Activity: a.GetActivityType().GetName(),
-			Due:      a.GetScheduledTime().AsTime(),
-			Started:  a.GetState() != enumspb.PENDING_ACTIVITY_STATE_SCHEDULED,
-			Attempt:  a.GetAttempt(),
+			Queue:        incident.Queue{Name: a.GetActivityOptions().GetTaskQueue().GetName(), Type: incident.ActivityQueue},
+			Activity:     a.GetActivityType().GetName(),
+			Due:          a.GetScheduledTime().AsTime(),
+			Started:      a.GetState() != enumspb.PENDING_ACTIVITY_STATE_SCHEDULED,
+			Attempt:      a.GetAttempt(),
+			Unregistered: isUnregistered(a.GetLastFailure()),
+			LastWorker:   versionOf(a.GetLastDeploymentVersion()),
 		}
 		if task.Queue.Name == "" {
 			task.Queue.Name = e.TaskQueue

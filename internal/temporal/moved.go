@@ -41,10 +41,11 @@ func (c *Client) ListMoved(ctx context.Context, from incident.Version, to Overri
 		}
 		return v != from || !r.mayBePinned()
 	}
-	destination := autoUpgradeRuns
+	// An upgrade pins a run to the version that takes it, if there is one.
+	destinations := []query{autoUpgradeRuns, pinnedRuns.and(near(incident.Version{Deployment: from.Deployment})).and(otherThan([]string{from.String()}))}
 	if to.Behavior == BehaviorPinned {
-		if destination = pinnedTo(to.Version); !matchable(to.Version.String()) {
-			destination = pinnedRuns.and(near(to.Version))
+		if destinations = []query{pinnedTo(to.Version)}; !matchable(to.Version.String()) {
+			destinations = []query{pinnedRuns.and(near(to.Version))}
 		}
 	}
 
@@ -65,14 +66,22 @@ func (c *Client) ListMoved(ctx context.Context, from incident.Version, to Overri
 		}
 	}
 	// That index misses a run that was pinned to the version but never ran there.
-	strangers := 0
-	return a.each(ctx, destination.and(grouped(userQuery)), maxPage/4, func(r row) error {
-		if strangers++; indexed && strangers > maxStrangers {
-			return ErrStop
+	for _, destination := range destinations {
+		strangers := 0
+		err := a.each(ctx, destination.and(grouped(userQuery)), maxPage/4, func(r row) error {
+			if strangers++; indexed && strangers > maxStrangers {
+				return ErrStop
+			}
+			if !arrived(r) {
+				return nil
+			}
+			err := each(r.Run)
+			stopped = errors.Is(err, ErrStop)
+			return err
+		})
+		if err != nil || stopped {
+			return err
 		}
-		if !arrived(r) {
-			return nil
-		}
-		return each(r.Run)
-	})
+	}
+	return nil
 }

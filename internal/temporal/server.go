@@ -3,6 +3,7 @@ package temporal
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -16,14 +17,35 @@ const (
 	continueAsNewTime = 250 * time.Millisecond
 )
 
+// What minor returns for a server that may not be asked, and could be any, and for one that gives no number, which is a managed one, and new.
+const (
+	unknownMinor = -1
+	managedMinor = math.MaxInt
+)
+
 // before130 reports whether the server may be older than 1.30.
 func (c *Client) before130(ctx context.Context) (bool, error) {
+	minor, err := c.minor(ctx)
+	return err == nil && minor < 30, err
+}
+
+// MayHaveOneTimeOverrides is false for a server that is known to be older than 1.32. One that lacks them gives IsUnknownOverride.
+func (c *Client) MayHaveOneTimeOverrides(ctx context.Context) (bool, error) {
+	minor, err := c.minor(ctx)
+	return err == nil && (minor == unknownMinor || minor >= 32), err
+}
+
+// IsUnknownOverride reports that SetOverride changed nothing, since the server does not know that kind.
+func IsUnknownOverride(err error) bool { return code(err) == codes.InvalidArgument }
+
+// minor returns the second number of the server's version.
+func (c *Client) minor(ctx context.Context) (int, error) {
 	if err := c.versionCheck.Acquire(ctx, 1); err != nil {
-		return false, fmt.Errorf("waiting for the server's version: %w", err)
+		return 0, fmt.Errorf("waiting for the server's version: %w", err)
 	}
 	defer c.versionCheck.Release(1)
 	if time.Since(c.versionChecked) < serverFactsLife {
-		return c.oldServer, nil
+		return c.serverMinor, nil
 	}
 	var version string
 	err := c.call(ctx, execution, "GetSystemInfo", func(ctx context.Context, s service) error {
@@ -32,13 +54,15 @@ func (c *Client) before130(ctx context.Context) (bool, error) {
 		return err
 	})
 	if err != nil && !IsDenied(err) && code(err) != codes.Unimplemented {
-		return false, err
+		return 0, err
 	}
-	// A server that may not be asked could be any. One that gives no number is a managed one, and new.
-	var minor int
-	_, unnumbered := fmt.Sscanf(version, "1.%d", &minor)
-	c.versionChecked, c.oldServer = time.Now(), err != nil || (unnumbered == nil && minor < 30)
-	return c.oldServer, nil
+	c.versionChecked = time.Now()
+	if err != nil {
+		c.serverMinor = unknownMinor
+	} else if _, unnumbered := fmt.Sscanf(version, "1.%d", &c.serverMinor); unnumbered != nil {
+		c.serverMinor = managedMinor
+	}
+	return c.serverMinor, nil
 }
 
 // MayServeUnregistered reports whether returning workers can serve a deleted version without

@@ -1,9 +1,11 @@
 package temporal
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	workflowpb "go.temporal.io/api/workflow/v1"
@@ -28,6 +30,15 @@ type row struct {
 	behavior string
 	// visited spells the versions that have completed a task of it.
 	visited []string
+	rootID  string
+}
+
+func (r row) ranElsewhere() bool {
+	return slices.ContainsFunc(r.visited, func(spelling string) bool { return spelling != r.spelling })
+}
+
+func rootOf(info *workflowpb.WorkflowExecutionInfo) string {
+	return cmp.Or(info.GetRootExecution().GetWorkflowId(), info.GetExecution().GetWorkflowId())
 }
 
 // mayBePinned is false for the AutoUpgrade runs that a plain query lets through.
@@ -154,7 +165,7 @@ func (a *asker) fetch(ctx context.Context, q query, want int, token []byte) (row
 			return nil, nil, describeFailure(listRuns+": reading a run's version", err, "")
 		}
 		visited, _ := searchAttribute[[]string](info, usedAttribute) // It only says where to look.
-		rows = append(rows, row{Run: runOf(info), spelling: spelling, behavior: behavior, visited: visited})
+		rows = append(rows, row{Run: runOf(info), spelling: spelling, behavior: behavior, visited: visited, rootID: rootOf(info)})
 	}
 	return rows, resp.GetNextPageToken(), nil
 }

@@ -226,14 +226,18 @@ func (n *Namespace) Override(v Version, runs ...Execution) {
 func (n *Namespace) SetOverride(override *workflowpb.VersioningOverride, runs ...Execution) {
 	n.t.Helper()
 	n.each("override a run", len(runs), func(i int) error {
-		_, err := n.Service.UpdateWorkflowExecutionOptions(Context(), &workflowservice.UpdateWorkflowExecutionOptionsRequest{
-			Namespace: n.Name, Identity: identity,
-			WorkflowExecution:        runs[i].proto(),
-			WorkflowExecutionOptions: &workflowpb.WorkflowExecutionOptions{VersioningOverride: override},
-			UpdateMask:               &fieldmaskpb.FieldMask{Paths: []string{"versioning_override"}},
-		})
+		_, err := n.Service.UpdateWorkflowExecutionOptions(Context(), OverrideRequest(n.Name, runs[i], identity, override))
 		return err
 	})
+}
+
+// OverrideRequest sets an override in an author's name.
+func OverrideRequest(namespace string, run Execution, author string, override *workflowpb.VersioningOverride) *workflowservice.UpdateWorkflowExecutionOptionsRequest {
+	return &workflowservice.UpdateWorkflowExecutionOptionsRequest{
+		Namespace: namespace, Identity: author, WorkflowExecution: run.proto(),
+		WorkflowExecutionOptions: &workflowpb.WorkflowExecutionOptions{VersioningOverride: override},
+		UpdateMask:               &fieldmaskpb.FieldMask{Paths: []string{"versioning_override"}},
+	}
 }
 
 func pinnedOverride(v Version) *workflowpb.VersioningOverride {

@@ -20,6 +20,8 @@ type WorkerSpec struct {
 	NoWorkflows   bool    // poll for activities only
 	NoActivities  bool    // poll for workflow tasks only
 	Incompatible  bool    // fail to replay the runs that other workers began
+	LacksFetch    bool    // fail the activity of RunActivity as unknown
+	Sessions      bool    // serve OpenSession
 	Pollers       int     // on each queue; default 1
 	ActivitySlots int     // default: the SDK's
 
@@ -107,6 +109,7 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 		DisableWorkflowWorker:              kind != enumspb.TASK_QUEUE_TYPE_WORKFLOW,
 		LocalActivityWorkerOnly:            kind != enumspb.TASK_QUEUE_TYPE_ACTIVITY,
 		MaxConcurrentActivityExecutionSize: spec.ActivitySlots,
+		EnableSessionWorker:                spec.Sessions && kind == enumspb.TASK_QUEUE_TYPE_ACTIVITY,
 		DisableRegistrationAliasing:        true,
 		DisableEagerActivities:             true,
 		DeadlockDetectionTimeout:           Timeout, // a loaded machine can starve a workflow for a second
@@ -126,7 +129,9 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 		w.RegisterWorkflowWithOptions(spec.workflow, pinned)
 		w.RegisterWorkflowWithOptions(spec.workflow, autoUpgrade)
 	} else {
-		w.RegisterActivityWithOptions(fetch, activity.RegisterOptions{Name: activityType})
+		if !spec.LacksFetch {
+			w.RegisterActivityWithOptions(fetch, activity.RegisterOptions{Name: activityType})
+		}
 		w.RegisterActivityWithOptions(failOnStop, activity.RegisterOptions{Name: interruptedActivityType})
 		w.RegisterActivityWithOptions(linger, activity.RegisterOptions{Name: longActivityType})
 	}

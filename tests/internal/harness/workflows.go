@@ -31,6 +31,8 @@ const (
 	RunLongActivity Step = "long-activity"
 	// RunInterruptedActivity runs an activity whose first attempt lasts until its worker stops, and fails. The next succeeds.
 	RunInterruptedActivity Step = "interrupted-activity"
+	// OpenSession opens a session on a worker that has Sessions, and leaves it open.
+	OpenSession Step = "session"
 	// SleepUntilNewWorker repeats Sleep until another worker has the run.
 	SleepUntilNewWorker Step = "sleep-until-new-worker"
 	// Sleep waits for a timer of one second.
@@ -88,6 +90,8 @@ func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, er
 		case RunInterruptedActivity:
 			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: 6 * time.Hour}
 			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), interruptedActivityType).Get(ctx, nil)
+		case OpenSession:
+			_, err = workflow.CreateSession(ctx, &workflow.SessionOptions{CreationTimeout: Timeout, ExecutionTimeout: time.Hour})
 		case SleepUntilNewWorker:
 			err = s.sleepUntilNewWorker(ctx)
 		case Sleep:
