@@ -248,6 +248,9 @@ func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p verdi
 		}
 	}
 	x.observer.Complete(ctx, &f)
+	if f.Kind.Pinned() && f.IsRolloutGate(x.run.WorkflowID) {
+		f.RolloutGates = incident.OnlyGates // Its child is part of the test.
+	}
 	if f.Kind == incident.VersionDeleted && f.Versions > 0 {
 		x.noteVersionLimit(ctx, f)
 	}

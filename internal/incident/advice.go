@@ -49,6 +49,7 @@ func (f Finding) Advice(w Wording) Advice {
 	if f.Lifeboat.State != LifeboatRetired {
 		p.say(f.Lifeboat.Detail)
 	}
+	p.say(f.onGates())
 	switch {
 	case f.Kind == TargetBlind, f.Kind == Unwatched, f.Kind == TeardownStuck && !f.Deadlock:
 		p.plan.Commands = append(p.plan.Commands, f.Remedy...)
@@ -230,27 +231,24 @@ func (p *planner) bringWorkersBack() {
 	}
 }
 
-// liveBuild returns a version that runs may be sent to. Temporal still lists the pollers of a deployment that is being removed.
-func (p *planner) liveBuild() string {
-	// A teardown looked before the force-delete, which takes the other versions too.
-	outdated := p.Kind == AtRisk && p.ForceDelete
-	if outdated || p.s.Phase.Terminating() || (p.s.Phase == Gone && !p.s.runs(p.LiveBuildID)) {
-		return ""
-	}
-	return p.LiveBuildID
-}
-
 func (p *planner) moves() {
+	which := "the runs"
+	switch p.RolloutGates {
+	case OnlyGates:
+		return
+	case SomeGates:
+		which = "the other runs"
+	}
 	runs := slices.Concat(p.server(), p.version())
 	if p.WorkflowID != "" {
 		runs = append(runs, "--workflow-id", p.WorkflowID)
 	}
 	const planOnly = " (prints a plan; add --yes to act)"
 	if build := p.liveBuild(); build != "" {
-		p.command("Or move the runs to the live version"+planOnly, text.Shell(slices.Concat([]string{"pinwatch", "rescue", "move"}, runs, []string{"--to-build-id", build})...))
+		p.command("Or move "+which+" to the live version"+planOnly, text.Shell(slices.Concat([]string{"pinwatch", "rescue", "move"}, runs, []string{"--to-build-id", build})...))
 	}
-	if p.NewWorkServed && (p.CurrentBuildID == "" || p.CurrentBuildID == p.liveBuild()) {
-		p.command("Or hand the runs to the workers that get new work"+planOnly, text.Shell(slices.Concat([]string{"pinwatch", "rescue", "auto-upgrade"}, runs)...))
+	if p.newWorkLasts() {
+		p.command("Or hand "+which+" to the workers that get new work"+planOnly, text.Shell(slices.Concat([]string{"pinwatch", "rescue", "auto-upgrade"}, runs)...))
 	}
 }
 
@@ -281,7 +279,12 @@ func (p *planner) forRouting() {
 	case build != "":
 		p.say(fmt.Sprintf("Version %s polls the queue, but no version is current.", build))
 		p.route("Make it current", "set-current-version", "--build-id", build)
+	case p.s.Phase == Live:
+		p.warnOfPassingWorkers()
+		p.advise(fmt.Sprintf("See why the %s has made no version current: read its status and its rollout strategy, and check that its pods run", p.object()))
 	case p.Deployment != "":
+		p.warnOfPassingWorkers()
+		p.say("If the deployment was uninstalled, a reinstall gives new work a current version again.")
 		p.advise("Install the deployment again, start unversioned workers on the task queues, or stop whatever starts work there")
 	default:
 		p.advise("Start workers on the task queues, or stop whatever starts work there")

@@ -21,7 +21,11 @@ const (
 type Prospects struct {
 	Workers Workers `json:"workers,omitempty"`
 	// LiveBuildID is another version of the deployment that polls the runs' queues, the current one if it does.
-	LiveBuildID        string `json:"live_build_id,omitempty"`
+	LiveBuildID string `json:"live_build_id,omitempty"`
+	// FormerBuildID also polls them, but has had work and gets none now. Only Kubernetes can tell it from a lifeboat's build.
+	FormerBuildID string `json:"former_build_id,omitempty"`
+	// RampingBuildID is the deployment's ramping version, if that is another one.
+	RampingBuildID     string `json:"ramping_build_id,omitempty"`
 	UnversionedWorkers bool   `json:"unversioned_workers,omitempty"`
 	// NewWorkServed says that other workers get the new work of those queues, and poll for it.
 	NewWorkServed bool `json:"new_work_served,omitempty"`
@@ -30,6 +34,8 @@ type Prospects struct {
 	Manager string `json:"manager_identity,omitempty"`
 	// StuckWorkflowID names one of the runs at risk that is stuck already.
 	StuckWorkflowID string `json:"stuck_workflow_id,omitempty"`
+	// RolloutGates marks runs that must stay on their version.
+	RolloutGates Gates `json:"rollout_gates,omitempty"`
 	// Versions is how many the deployment has.
 	Versions int `json:"versions,omitempty"`
 }
@@ -80,7 +86,9 @@ type Situation struct {
 	// Workers are those of every version of the deployment. They are known only if Listed is set.
 	Workers []Worker `json:"workers,omitempty"`
 	Listed  bool     `json:"listed,omitempty"`
-	Revival Revival  `json:"revival,omitempty"`
+	// StandIns names those of the Workers that a lifeboat or a revival made.
+	StandIns []string `json:"stand_ins,omitempty"`
+	Revival  Revival  `json:"revival,omitempty"`
 	// Obstacle is what blocks a revival.
 	Obstacle string `json:"obstacle,omitempty"`
 }

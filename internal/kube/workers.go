@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -32,6 +33,24 @@ type Workers []worker
 type worker struct {
 	incident.Worker
 	temporalNamespace, deployment string
+	// owner is the UID of its TWD, if it has one.
+	owner   types.UID
+	standIn bool
+}
+
+// standInLabels mark the pods of a lifeboat and of a revival.
+var standInLabels = []string{"pinwatch.dev/lifeboat", "pinwatch.dev/revived"}
+
+// Without leaves out the children of some TWDs.
+func (all Workers) Without(owners []*TWD) Workers {
+	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool {
+		return slices.ContainsFunc(owners, func(t *TWD) bool { return t.UID == w.owner })
+	})
+}
+
+// StandIns returns those that are there only until a version's pinned runs have ended.
+func (all Workers) StandIns() Workers {
+	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return !w.standIn })
 }
 
 // Of returns those of one deployment.
@@ -101,9 +120,14 @@ func WorkerEnv(containers []corev1.Container) map[string]string {
 
 func workerOf(d *appsv1.Deployment) worker {
 	env := WorkerEnv(d.Spec.Template.Spec.Containers)
-	w := worker{incident.Worker{Name: d.Name, BuildID: cmp.Or(env[BuildVariable], d.Labels[ChildBuildLabel])}, env[NamespaceVariable], env[DeploymentVariable]}
-	if owner := metav1.GetControllerOf(d); w.deployment == "" && owner != nil && Kind(owner.Kind).IsTWD() {
-		w.deployment = d.Namespace + "/" + owner.Name
+	w := worker{
+		Worker:            incident.Worker{Name: d.Name, BuildID: cmp.Or(env[BuildVariable], d.Labels[ChildBuildLabel])},
+		temporalNamespace: env[NamespaceVariable], deployment: env[DeploymentVariable],
+		standIn: slices.ContainsFunc(standInLabels, func(label string) bool { return metav1.HasLabel(d.Spec.Template.ObjectMeta, label) }),
+	}
+	if owner := metav1.GetControllerOf(d); owner != nil && Kind(owner.Kind).IsTWD() {
+		w.owner = owner.UID
+		w.deployment = cmp.Or(w.deployment, d.Namespace+"/"+owner.Name)
 	}
 	return w
 }

@@ -48,13 +48,14 @@ type boat struct {
 	lost      Failure
 	owned     map[string]*appsv1.Deployment
 	tried     map[step]bool
+	unrouted  bool
 }
 
 func (b *boat) facts() facts {
 	now := time.Now()
 	f := facts{
 		Progress: b.rec.Progress, now: now, stored: b.stored, wanted: b.wanted, cluster: b.clusterFacts(), runs: b.runs.runFacts, tried: b.tried,
-		countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
+		unrouted: b.unrouted, countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
 	}
 	if b.rec.Order.Number != b.rec.Obeyed {
 		f.order = b.rec.Order.Action
@@ -64,7 +65,7 @@ func (b *boat) facts() facts {
 
 // pass observes, then takes steps until there is none to take. It reports whether the lifeboat is done with.
 func (b *boat) pass(ctx context.Context) (closed bool) {
-	b.tried, b.observed = map[step]bool{}, false
+	b.tried, b.observed, b.unrouted = map[step]bool{}, false, false
 	offers, reload := b.collect()
 	b.unanswered = append(b.unanswered, offers...)
 	defer func() { b.answer(closed) }()
@@ -121,7 +122,7 @@ func (b *boat) advance(ctx context.Context) facts {
 		} else if f.cluster.known && b.rec.Failure.Reason == namespaceGone && b.rec.Phase != Pending {
 			b.rec.Failure = Failure{} // Only the rights were missing.
 		}
-		if !b.rec.Overdue && time.Since(b.rec.Created) > b.fleet.o.Config.Lifeboat.OverdueAfter && !f.runs.none {
+		if !b.rec.Overdue && time.Since(b.rec.Created) > b.fleet.o.Config.Lifeboat.OverdueAfter && f.needed() {
 			b.rec.Overdue = true
 			b.announce(ctx, incident.EventLifeboatOverdue)
 		}
@@ -157,13 +158,14 @@ func (b *boat) do(ctx context.Context, s step) error {
 	case end:
 		ending := b.facts().ending()
 		b.rec.enter(Removing)
-		b.rec.Ending, b.wanted = ending, false
+		b.rec.Ending, b.rec.GetsNewWork, b.wanted = ending, false, false
 		b.pollers.distrust()
 		return nil
 	case remove:
 		return b.remove(ctx)
 	case restart:
 		b.begin()
+		b.unrouted = false
 		clear(b.tried)
 		return nil
 	case closeRecord:
@@ -217,7 +219,7 @@ func (b *boat) remove(ctx context.Context) error {
 
 // begin keeps the record's accounts, which may be all that is left of theirs.
 func (b *boat) begin() {
-	b.rec.Progress = Progress{KeepVersion: b.rec.KeepVersion, Manual: b.rec.Manual}
+	b.rec.Progress = Progress{KeepVersion: b.rec.KeepVersion, Manual: b.rec.Manual, GetsNewWork: b.rec.GetsNewWork}
 	b.rec.Created, b.cleanup = time.Now().UTC(), cleanupState{}
 	b.rec.enter(Pending)
 	b.pollers.distrust()

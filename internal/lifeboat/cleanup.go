@@ -10,6 +10,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/retry"
+	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -61,6 +62,10 @@ func (b *boat) deleteVersion(ctx, callCtx context.Context, client *temporal.Clie
 		return err
 	}
 	if info != nil && (info.Current || info.Ramping) {
+		if b.rec.Ending == Drained {
+			b.rec.GetsNewWork = true // It was made so as the lifeboat retired, which now starts again.
+			return nil
+		}
 		b.rec.KeepVersion = true
 		b.log().Warn("the lifeboat's version could not be deleted, and is left as it is", "error", "it is current or ramping")
 		return nil
@@ -115,7 +120,7 @@ func (b *boat) mayDelete(ctx context.Context) error {
 	for _, kind := range kube.TWDKinds {
 		for _, name := range []string{name, b.rec.Object.Name} {
 			t, err := b.fleet.o.Cluster.GetTWD(ctx, kind, b.rec.Tenant, name)
-			if t != nil && t.Deployment() == b.rec.Deployment && t.TemporalNamespace == b.rec.Namespace {
+			if t != nil && t.Deployment() == b.rec.Deployment && b.placeOf(t) != targets.Elsewhere {
 				return errClaimed
 			} else if err != nil && (!apierrors.IsForbidden(err) || b.lost.Reason == "") {
 				return err

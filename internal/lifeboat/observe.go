@@ -12,10 +12,11 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
 // takeOverIntervals is how many retry intervals the controller's Deployments get to become available.
-// After that they count as running the build, and it is for the scans to find that they do not.
+// After that they count as running a build that gets no new work, and it is for the scans to find that they do not.
 const takeOverIntervals = 6
 
 // observe reads the lifeboat's own Deployments and then their namespace, whose deletion would explain theirs.
@@ -63,19 +64,23 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 		c.claimed, c.terminating = c.claimed || !t.Terminating(), c.terminating || t.Terminating()
 		c.controllerWaits = c.controllerWaits || (t.Terminating() && t.Has(kube.ControllerFinalizer))
 	}
-	starting := false
+	starting, unavailable := false, false
 	for _, child := range children {
 		switch owner := o.Supplies.ownerOf(child); {
 		case child.Deployment != b.rec.Deployment && (owner == nil || owner.Deployment() != b.rec.Deployment):
+		case owner != nil && string(owner.UID) != b.rec.Object.UID && b.placeOf(owner) == targets.Elsewhere:
 		case child.ownerUID == "", owner != nil && owner.Has(metav1.FinalizerOrphanDependents):
 			c.replaced = true
+			unavailable = unavailable || !child.available
 		case owner == nil || owner.Terminating():
 			c.oldWorkers = c.oldWorkers || child.scaled
-		case child.scaled && owner.TemporalNamespace == b.rec.Namespace:
+		case child.scaled && b.placeOf(owner) == targets.Here:
 			c.replaced = true
+			unavailable = unavailable || !child.available
 			starting = starting || (!child.available && time.Since(child.CreationTimestamp.Time) < takeOverIntervals*b.fleet.interval)
 		}
 	}
+	c.available = c.replaced && !unavailable
 	if c.superseded = c.replaced && !starting; c.namespaceGone {
 		c.oldWorkers = false // Its caches may never hear that they went.
 		c.terminating = c.terminating && !o.TWDs.Forbidden(kube.Kind(b.rec.Object.Kind), b.rec.Tenant)
@@ -91,6 +96,11 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 // claimants returns the TWDs that have the deployment. One of another namespace may name it, but does not speak for it that way.
 func (b *boat) claimants() []*kube.TWD {
 	return slices.DeleteFunc(b.fleet.o.TWDs.Named(b.rec.Deployment), func(t *kube.TWD) bool {
-		return incident.DeploymentName(b.rec.Deployment).ForeignTo(t.Namespace) || t.TemporalNamespace != b.rec.Namespace
+		return incident.DeploymentName(b.rec.Deployment).ForeignTo(t.Namespace) || b.placeOf(t) == targets.Elsewhere
 	})
+}
+
+func (b *boat) placeOf(t *kube.TWD) targets.Place {
+	connection, _ := b.fleet.o.TWDs.Connection(t.Connection)
+	return b.fleet.o.Registry.PlaceOf(t, connection, b.rec.Target)
 }

@@ -18,6 +18,8 @@ type facts struct {
 	order   Action
 	cluster clusterFacts
 	runs    runFacts
+	// unrouted says that this pass has read that the version is neither current nor ramping.
+	unrouted bool
 	// These say that it is time to ask Temporal.
 	countDue, watchDue, deleteDue bool
 	tried                         map[step]bool
@@ -33,6 +35,8 @@ type clusterFacts struct {
 	oldWorkers, handOver bool
 	// replaced says that the version has a Deployment which is not going, and superseded that those have taken over.
 	replaced, superseded bool
+	// available says that each of those has a pod that is ready.
+	available bool
 	// claimed says that a live TWD has the deployment, and terminating that one which is being deleted has.
 	claimed, terminating bool
 	// controllerWaits says that the worker controller holds such a one, and so waits until nothing polls.
@@ -64,6 +68,7 @@ const (
 	remove           step = "remove the objects"
 	restart          step = "start again"
 	count            step = "count the pinned runs"
+	readRouting      step = "read the routing"
 	watch            step = "look for pollers"
 	deleteVersion    step = "delete the version"
 	deleteDeployment step = "delete the deployment"
@@ -71,13 +76,13 @@ const (
 )
 
 func (s step) asksTemporal() bool {
-	return s == count || s == watch || s == deleteVersion || s == deleteDeployment
+	return s == count || s == readRouting || s == watch || s == deleteVersion || s == deleteDeployment
 }
 
 // next picks the next step. A pass takes steps until it is told to wait, and tries none of them twice.
 // Kubernetes comes first, so that no launch waits for Temporal.
 func next(f facts) step {
-	for _, s := range []step{decide(f), when(f.countDue, count), when(f.watchDue && f.watches(), watch)} {
+	for _, s := range []step{decide(f), when(f.countDue, count), when(f.dependsOnRouting(), readRouting), when(f.watchDue && f.watches(), watch)} {
 		if s != wait && !f.tried[s] {
 			return s
 		}
@@ -109,13 +114,13 @@ func decide(f facts) step {
 		return end
 	case c.namespaceGone:
 		return wait
-	case c.controllerWaits && (c.scaled || f.Phase == Launched), f.Phase == Retiring && (f.runs.open || f.runs.failed):
+	case c.controllerWaits && (c.scaled || f.Phase == Launched), f.Phase == Retiring && (f.runs.open || f.runs.failed || f.GetsNewWork):
 		return standBy
 	case f.Phase == Pending:
-		return when(!f.runs.none, build)
+		return when(f.needed(), build)
 	case f.Phase == Standby:
 		return when(f.mayLaunch(), launch)
-	case f.Phase == Launched && f.runs.settled, f.Phase == Retiring && c.scaled:
+	case f.Phase == Launched && f.runs.settled && f.unrouted, f.Phase == Retiring && c.scaled:
 		return windDown
 	case f.Phase == Launched:
 		return keepAccounts
@@ -123,18 +128,27 @@ func decide(f facts) step {
 	return wait
 }
 
-// ending returns why the lifeboat must end now, if it must. Runs that are open, or
-// were not counted, are left only to another's workers or on a person's word.
+// needed reports whether the version has, or may have, work for the lifeboat.
+func (f facts) needed() bool { return !f.runs.none || f.GetsNewWork }
+
+// dependsOnRouting reports whether only the routing keeps the lifeboat, or may.
+func (f facts) dependsOnRouting() bool {
+	c := f.cluster
+	return f.stored && f.Ending == "" && c.known && !c.namespaceGone && (f.runs.settled || c.superseded || f.GetsNewWork)
+}
+
+// ending returns why the lifeboat must end now, if it must. Runs that are open or were not
+// counted, and new work, are left only to another's workers or on a person's word.
 func (f facts) ending() Ending {
 	mayPoll := f.Phase == Launched || (f.Phase == Retiring && f.cluster.scaled)
 	switch {
 	case f.order == ActionStop:
 		return Stopped
-	case f.cluster.superseded:
+	case f.cluster.superseded && (f.cluster.available || f.unrouted):
 		return Superseded
 	case f.cluster.deleted && !f.cluster.namespaceGone:
 		return Deleted
-	case f.runs.settled && (f.cluster.namespaceGone || !mayPoll):
+	case f.runs.settled && (f.cluster.namespaceGone || (f.unrouted && !mayPoll)):
 		return Drained
 	}
 	return ""
@@ -142,7 +156,7 @@ func (f facts) ending() Ending {
 
 func (f facts) mayLaunch() bool {
 	c := f.cluster
-	return !f.Manual && !f.runs.none && !c.controllerWaits && !c.replaced && (!c.oldWorkers || c.handOver)
+	return !f.Manual && f.needed() && !c.controllerWaits && !c.replaced && (!c.oldWorkers || c.handOver)
 }
 
 // conclude deals with the version of a lifeboat whose objects are gone. One that a person
@@ -151,7 +165,7 @@ func conclude(f facts) step {
 	c := f.cluster
 	leavesVersion := f.KeepVersion || c.claimed
 	switch {
-	case f.Ending == Drained && f.runs.open, f.Ending.byPerson() && f.order == ActionLaunch,
+	case f.Ending == Drained && (f.runs.open || (f.GetsNewWork && !c.replaced)), f.Ending.byPerson() && f.order == ActionLaunch,
 		f.Ending == Superseded && f.wanted && !c.replaced: // What took over has been deleted in turn.
 		return restart
 	case f.Ending == Superseded, c.superseded, leavesVersion && (f.Ending == Drained || f.runs.settled):
@@ -169,7 +183,7 @@ func conclude(f facts) step {
 
 // watches reports whether pollers can tell anything: the old workers' look the same as any other's.
 func (f facts) watches() bool {
-	return f.stored && f.cluster.known && !f.cluster.oldWorkers && !f.runs.none && (f.Ending == "" || f.Ending.byPerson())
+	return f.stored && f.cluster.known && !f.cluster.oldWorkers && f.needed() && (f.Ending == "" || f.Ending.byPerson())
 }
 
 // shelters reports whether the version must stay for the lifeboat.

@@ -23,6 +23,9 @@ func anyFacts(t *rapid.T) facts {
 		},
 	}
 	f.cluster.superseded = f.cluster.replaced && rapid.Bool().Draw(t, "superseded")
+	f.cluster.available = f.cluster.replaced && rapid.Bool().Draw(t, "available")
+	f.unrouted = rapid.Bool().Draw(t, "unrouted")
+	f.GetsNewWork = !f.unrouted && rarely("gets new work")
 	f.cluster.controllerWaits = f.cluster.terminating && rapid.Bool().Draw(t, "controller waits")
 	f.Phase = rapid.SampledFrom([]Phase{Pending, Standby, Launched, Retiring, Removing, Removed}).Draw(t, "phase")
 	f.Manual, f.KeepVersion = rarely("manual"), rarely("keep version")
@@ -55,7 +58,10 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 				require.False(t, c.namespaceGone || c.deleted || f.order == ActionStop)
 			case windDown:
 				require.True(t, f.runs.settled || (f.Phase == Retiring && !f.runs.open && !f.runs.failed))
+				require.True(t, f.unrouted || f.Phase == Retiring, "its version may be current")
 			case end:
+				byPerson := f.order == ActionStop || c.deleted
+				require.True(t, f.unrouted || byPerson || c.available || c.namespaceGone, "new work may be left with no workers")
 				byAnother := f.order == ActionStop || c.deleted || c.superseded
 				require.True(t, byAnother || (f.runs.settled && (f.Phase != Launched || c.namespaceGone)))
 			case deleteVersion, deleteDeployment:
@@ -69,7 +75,7 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 			}
 		}
 	})
-	for _, s := range []step{store, build, launch, standBy, keepAccounts, windDown, end, remove, restart, deleteVersion, deleteDeployment, closeRecord} {
+	for _, s := range []step{store, build, launch, standBy, keepAccounts, readRouting, windDown, end, remove, restart, deleteVersion, deleteDeployment, closeRecord} {
 		assert.True(t, seen[s], "no facts led to %q", s)
 	}
 }

@@ -94,6 +94,8 @@ type Progress struct {
 	Failure Failure `json:"failure,omitzero"`
 	Overdue bool    `json:"overdue,omitempty"`
 	Ending  Ending  `json:"ending,omitempty"`
+	// GetsNewWork is set while the lifeboat is needed because its version is current or ramping.
+	GetsNewWork bool `json:"gets_new_work,omitempty"`
 
 	// KeepVersion leaves Temporal as it is at the end.
 	KeepVersion bool `json:"keep_version,omitempty"`

@@ -54,6 +54,8 @@ func (b *boat) askTemporal(ctx, callCtx context.Context, s step) error {
 	switch s {
 	case count:
 		return b.count(ctx, callCtx, client)
+	case readRouting:
+		return b.readRouting(callCtx, client)
 	case watch:
 		return b.watch(ctx, callCtx, client)
 	default:

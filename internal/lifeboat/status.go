@@ -8,6 +8,9 @@ import (
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
+// getsNewWork is the reason of a lifeboat that runs on with no pinned run.
+const getsNewWork = "GetsNewWork"
+
 var endings = map[Ending]string{
 	Drained:    "The lifeboat has retired: no pinned run is open any more.",
 	Superseded: "The lifeboat has retired: the build has Deployments of its own again.",
@@ -50,6 +53,11 @@ func (r *Record) Status() incident.Lifeboat {
 		s = status(incident.LifeboatOverdue, fmt.Sprintf("The lifeboat %s has been needed since %s, and runs on: see what keeps its runs open.", deployments, r.Created.Format("2006-01-02")))
 	default:
 		s = status(incident.LifeboatRunning, "A lifeboat runs the same build until the pinned runs have ended: "+deployments+".")
+	}
+	if r.GetsNewWork && (s.State == incident.LifeboatRunning || s.State == incident.LifeboatOverdue) {
+		s.Reason = getsNewWork
+		s.Detail = "The lifeboat " + deployments + " cannot retire, since its version is current or ramping and so gets new work. " +
+			"Reinstall the deployment, or route new work to other workers; it then retires by itself."
 	}
 	s.Launched = r.Launches > 0
 	return s

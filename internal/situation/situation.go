@@ -15,6 +15,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/revive"
+	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
@@ -27,17 +28,41 @@ type Reader struct {
 	StateNamespace string
 	Cluster        *kube.Cluster
 	TWDs           *twds.Cache
+	Registry       *targets.Registry
 }
 
-// ObjectOf returns the live TWD of a deployment, or nil.
-func (r Reader) ObjectOf(deployment string) *incident.Object {
-	for _, t := range r.TWDs.Named(deployment) {
+func (r Reader) placeOf(t *kube.TWD, f incident.Finding) targets.Place {
+	connection, _ := r.TWDs.Connection(t.Connection)
+	return r.Registry.PlaceOf(t, connection, f.Target)
+}
+
+// ObjectOf returns the TWD that is known to have a finding's deployment, or nil. That TWD gets Events with workflow IDs.
+func (r Reader) ObjectOf(f incident.Finding) *incident.Object {
+	for _, t := range r.TWDs.Named(f.Deployment) {
 		// A TWD may name another namespace's deployment, but does not get its Events that way.
-		if !incident.DeploymentName(deployment).ForeignTo(t.Namespace) {
+		if !incident.DeploymentName(f.Deployment).ForeignTo(t.Namespace) && r.placeOf(t, f) == targets.Here {
 			return new(t.Object())
 		}
 	}
 	return nil
+}
+
+// HasLeft reports whether a finding's object lives, and uses another Temporal namespace now.
+func (r Reader) HasLeft(f incident.Finding) bool {
+	o := f.Object
+	if o == nil || !o.DeletedAt.IsZero() {
+		return false
+	}
+	t, _ := r.TWDs.TWD(kube.Kind(o.Kind), o.Namespace, o.Name)
+	return t != nil && string(t.UID) == o.UID && !t.Terminating() && r.placeOf(t, f) == targets.Elsewhere
+}
+
+// namesakes returns the TWDs that have a deployment of the same name in another Temporal namespace.
+func (r Reader) namesakes(f incident.Finding) []*kube.TWD {
+	return slices.DeleteFunc(r.TWDs.Named(f.Deployment), func(t *kube.TWD) bool {
+		own := f.Object != nil && f.Object.UID == string(t.UID)
+		return own || r.placeOf(t, f) != targets.Elsewhere
+	})
 }
 
 // Glance returns what the cache shows, with no call, or nil while it is not filled.
@@ -49,7 +74,7 @@ func (r Reader) Glance(f incident.Finding) *incident.Situation {
 	s, name := &incident.Situation{}, incident.DeploymentName(f.Deployment)
 	// A TWD may name another namespace's deployment, but does not get to speak for it that way.
 	candidates := slices.DeleteFunc(r.TWDs.Named(f.Deployment), func(t *kube.TWD) bool {
-		return name.ForeignTo(t.Namespace) || t.TemporalNamespace != f.Namespace
+		return name.ForeignTo(t.Namespace) || r.placeOf(t, f) == targets.Elsewhere
 	})
 	if o := f.Object; o != nil {
 		if !r.sees(o.Namespace) {
@@ -107,7 +132,7 @@ func (r Reader) Round() func(ctx context.Context, f incident.Finding, deadlock b
 				return nil, err
 			}
 		}
-		if s.Phase == "" {
+		if s.Namespace == "" {
 			return s, nil
 		}
 		if listings[s.Namespace] == nil {
@@ -117,7 +142,11 @@ func (r Reader) Round() func(ctx context.Context, f incident.Finding, deadlock b
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
+		workers = workers.Without(r.namesakes(f))
 		s.Workers, s.Listed = workers.Of(f.Namespace, f.Deployment), err == nil
+		for _, w := range workers.StandIns().Of(f.Namespace, f.Deployment) {
+			s.StandIns = append(s.StandIns, w.Name)
+		}
 		switch {
 		case s.Phase != incident.Deleting || !s.Listed:
 		case len(s.Workers) == 0:

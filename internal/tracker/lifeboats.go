@@ -15,7 +15,7 @@ func (t *Tracker) SetLifeboat(ctx context.Context, id string, report incident.Li
 		t.mu.Unlock()
 		return
 	}
-	known, deadlock := *entry.Incident, t.deadlocks()[deploymentOf(entry.Finding)]
+	known, deadlock := *entry.Incident, t.deadlocks()[t.deploymentOf(entry.Finding)]
 	t.mu.Unlock()
 
 	// A lifeboat's step follows a change in the cluster, and its message must not come with the advice from before that.

@@ -121,11 +121,35 @@ func (t *Tracker) attribute(findings []incident.Finding) []incident.Finding {
 	findings = slices.Clone(findings)
 	for n, f := range findings {
 		if f.Object == nil && t.situations != nil {
-			findings[n].Object = t.situations.ObjectOf(f.Deployment)
+			findings[n].Object = t.situations.ObjectOf(f)
 		}
 	}
 	t.continueIncidents(findings)
+	for _, f := range findings {
+		t.dropFormerObject(f.ID)
+	}
 	return findings
+}
+
+// dropFormerObject keeps an incident's Events from a TWD that was edited to use another Temporal namespace.
+func (t *Tracker) dropFormerObject(id string) {
+	var known incident.Finding
+	t.mu.Lock()
+	if entry := t.incidents[id]; entry != nil {
+		known = entry.Finding
+	}
+	t.mu.Unlock()
+	if t.situations == nil || !t.situations.HasLeft(known) {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.change(id, func(i incident.Incident) incident.Incident {
+		if i.Object == known.Object {
+			i.Object = nil
+		}
+		return i
+	})
 }
 
 // takeFinding needs the lock to be held.

@@ -1,6 +1,7 @@
 package tracker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -16,8 +17,10 @@ const (
 
 // Situations reads what Kubernetes shows of a finding's deployment.
 type Situations interface {
-	// ObjectOf returns the live TWD of a deployment, or nil.
-	ObjectOf(deployment string) *incident.Object
+	// ObjectOf returns the TWD that has a finding's deployment, or nil.
+	ObjectOf(incident.Finding) *incident.Object
+	// HasLeft reports whether a finding's object lives, and uses another Temporal namespace now.
+	HasLeft(incident.Finding) bool
 	// Glance makes no call. It may return nil.
 	Glance(incident.Finding) *incident.Situation
 	Round() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error)
@@ -35,7 +38,7 @@ func (t *Tracker) situate(ctx context.Context, findings []incident.Finding, hurr
 	for n := range findings {
 		f := &findings[n]
 		t.mu.Lock()
-		entry, deadlock := t.incidents[f.ID], f.Deadlock || t.deadlocks()[deploymentOf(*f)]
+		entry, deadlock := t.incidents[f.ID], f.Deadlock || t.deadlocks()[t.deploymentOf(*f)]
 		known := entry != nil && entry.Open() && entry.Kind == f.Kind
 		if entry != nil && f.Object == nil {
 			f.Object = entry.Object
@@ -60,16 +63,19 @@ func (t *Tracker) situated(id string, s *incident.Situation) {
 	t.change(id, func(i incident.Incident) incident.Incident { return i.Situated(s, now()) })
 }
 
-type deployment struct{ temporalNamespace, name string }
+type deployment struct{ namespaceID, name string }
 
-func deploymentOf(f incident.Finding) deployment { return deployment{f.Namespace, f.Deployment} }
+// deploymentOf falls back on the target until a scan has given its namespace ID. The caller holds the lock.
+func (t *Tracker) deploymentOf(f incident.Finding) deployment {
+	return deployment{cmp.Or(t.namespaceIDs[f.Target], f.Target.String()), f.Deployment}
+}
 
 // deadlocks returns the deployments whose controller waits for pollers. The caller holds the lock.
 func (t *Tracker) deadlocks() map[deployment]bool {
 	found := map[deployment]bool{}
 	for _, entry := range t.incidents {
 		if entry.Deadlock && entry.Open() {
-			found[deploymentOf(entry.Finding)] = true
+			found[t.deploymentOf(entry.Finding)] = true
 		}
 	}
 	return found
@@ -92,11 +98,12 @@ func (t *Tracker) followSituations(ctx context.Context) {
 // readSituations reads those that are due, and returns when each was last tried.
 func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.Time) map[string]time.Time {
 	t.mu.Lock()
-	deadlocks := t.deadlocks()
+	deadlocks, deadlocked := t.deadlocks(), map[string]bool{}
 	var open []incident.Finding
 	for _, entry := range t.incidents {
 		if entry.Deployment != "" && (aboutRuns(entry.Incident) || (entry.Open() && entry.Kind == incident.TeardownStuck)) {
 			open = append(open, entry.Finding)
+			deadlocked[entry.ID] = deadlocks[t.deploymentOf(entry.Finding)]
 		}
 	}
 	t.mu.Unlock()
@@ -104,11 +111,11 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 	read, tried := t.situations.Round(), map[string]time.Time{}
 	for _, f := range open {
 		glance := t.situations.Glance(f)
-		if tried[f.ID] = lastRead[f.ID]; glance == nil || time.Since(lastRead[f.ID]) < t.readInterval(f, glance, deadlocks[deploymentOf(f)]) {
+		if tried[f.ID] = lastRead[f.ID]; glance == nil || time.Since(lastRead[f.ID]) < t.readInterval(f, glance, deadlocked[f.ID]) {
 			continue
 		}
 		tried[f.ID] = time.Now()
-		s, err := read(ctx, f, deadlocks[deploymentOf(f)])
+		s, err := read(ctx, f, deadlocked[f.ID])
 		if ctx.Err() != nil {
 			break
 		}

@@ -17,6 +17,7 @@ type Observer struct {
 	deployments answers[string, *temporal.Deployment]
 	versions    answers[incident.Version, *temporal.VersionInfo]
 	queues      answers[incident.Queue, *temporal.QueueInfo]
+	used        answers[incident.Version, bool]
 }
 
 // NewObserver returns an observer that has asked nothing yet.

@@ -9,8 +9,11 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// maxQueues bounds the calls that one finding's advice costs.
-const maxQueues = 8
+// These bound the calls that one finding's advice costs.
+const (
+	maxQueues       = 8
+	maxFormerBuilds = 3
+)
 
 // Complete adds to a finding where its runs could go, which its advice depends on.
 // What cannot be read is left out, and with it the command that would need it.
@@ -26,6 +29,12 @@ func (o *Observer) Complete(ctx context.Context, f *incident.Finding) {
 		f.CurrentBuildID = d.Current
 	}
 	f.Manager, f.Versions, f.Ramping = d.Manager, len(d.BuildIDs), d.Ramping && d.RampingBuildID == f.BuildID
+	if d.RampingBuildID != f.BuildID {
+		f.RampingBuildID = d.RampingBuildID
+	}
+	if f.Kind.Pinned() {
+		f.RolloutGates = f.GatesAmong(f.Runs)
+	}
 
 	var queues []*temporal.QueueInfo
 	for _, q := range queuesToServe(f) {
@@ -39,20 +48,48 @@ func (o *Observer) Complete(ctx context.Context, f *incident.Finding) {
 		return
 	}
 	polls := func(v incident.Version) bool {
-		return !slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool { return q.Pollers[v] == 0 })
+		return !slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool { return !q.PolledLately(v) })
 	}
-	for _, build := range slices.Concat([]string{d.Current, d.RampingBuildID}, newerThan(f.BuildID, d)) {
-		if build != "" && build != f.BuildID && polls(incident.Version{Deployment: f.Deployment, BuildID: build}) {
-			f.LiveBuildID = cmp.Or(f.LiveBuildID, build)
-		}
-	}
+	o.findLiveBuild(ctx, f, d, polls)
 	f.UnversionedWorkers = polls(incident.Version{})
 	f.NewWorkServed = !slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool {
-		return slices.ContainsFunc(q.Routes, func(v incident.Version) bool { return q.Pollers[v] == 0 || (v == f.Version && v.BuildID != "") })
+		return slices.ContainsFunc(q.Routes, func(v incident.Version) bool { return !q.PolledLately(v) || (v == f.Version && v.BuildID != "") })
 	})
-	if f.Kind == incident.AtRisk && polls(f.Version) {
+	unlisted := slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool { return q.Pollers[f.Version] == 0 })
+	if f.Kind == incident.AtRisk && !unlisted {
 		f.Workers = incident.WorkersPolling
 	}
+}
+
+// findLiveBuild takes the first build that polls and either gets new work, or has never had any.
+func (o *Observer) findLiveBuild(ctx context.Context, f *incident.Finding, d *temporal.Deployment, polls func(incident.Version) bool) {
+	former := 0
+	for _, build := range slices.Concat([]string{d.Current, d.RampingBuildID}, newerThan(f.BuildID, d)) {
+		v := incident.Version{Deployment: f.Deployment, BuildID: build}
+		if build == "" || build == f.BuildID || !polls(v) {
+			continue
+		}
+		if build == d.Current || build == d.RampingBuildID || o.isUnused(ctx, v) {
+			f.LiveBuildID = build
+			return
+		}
+		f.FormerBuildID = cmp.Or(f.FormerBuildID, build)
+		former++
+		if former == maxFormerBuilds {
+			return
+		}
+	}
+}
+
+// isUnused reports whether a version is known never to have had work. Its status alone does not
+// show that: a deleted version that a lifeboat's workers register again looks new.
+func (o *Observer) isUnused(ctx context.Context, v incident.Version) bool {
+	info, _ := o.Version(ctx, v)
+	if info == nil || info.Draining || info.Drained {
+		return false
+	}
+	used, err := o.used.get(v, func() (bool, error) { return o.client.MayHaveHadRuns(ctx, v) })
+	return err == nil && !used
 }
 
 // newerThan leaves out the builds that are on their way out, and whose code is older than the runs' histories.

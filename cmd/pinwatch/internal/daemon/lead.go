@@ -33,7 +33,7 @@ type leader struct {
 
 func (d *daemon) newLeader() *leader {
 	schedule, _ := config.ParseSchedule(d.cfg.Detector.Schedule) // Checked when the configuration was loaded.
-	situations := situation.Reader{Config: d.cfg.Kubernetes, StateNamespace: d.stateNamespace, Cluster: d.cluster, TWDs: d.twds}
+	situations := situation.Reader{Config: d.cfg.Kubernetes, StateNamespace: d.stateNamespace, Cluster: d.cluster, TWDs: d.twds, Registry: d.registry}
 	l := &leader{daemon: d}
 	l.incidents = tracker.New(d.reporting.options, situations, d.registry)
 	l.memory = targets.NewMemory(d.registry, targets.MemoryOptions{Ledger: d.ledger(), Logger: d.logger, Watcher: d.watcher, Incidents: l.incidents})

@@ -1,0 +1,26 @@
+package temporal
+
+import (
+	"context"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// freshPoll is the server's long poll of a minute, and some slack. An idle worker's last poll is never older.
+const freshPoll = 90 * time.Second
+
+// PolledLately reports whether a worker of v has polled as lately as a live one would have. Pollers also counts dead ones.
+func (q *QueueInfo) PolledLately(v incident.Version) bool {
+	return q.Pollers[v] > 0 && time.Since(q.lastPoll[v]) < freshPoll
+}
+
+// MayHaveHadRuns is false only if visibility shows no run on v, open or closed.
+func (c *Client) MayHaveHadRuns(ctx context.Context, v incident.Version) (bool, error) {
+	if !matchable(v.String()) {
+		return true, nil
+	}
+	on := versionAttribute + "=" + literal(v.String())
+	rows, _, err := (&asker{Client: c}).page(ctx, query{precise: on + " AND " + anyDivision, plain: on}, 1, nil)
+	return err != nil || len(rows) > 0, err
+}
