@@ -22,6 +22,7 @@ const sendsWorkToABuild = "set-current-version|rescue (move|auto-upgrade)"
 
 // keepPollersListed has a proxy list a poller of v that has only just stopped. The test server forgets one within seconds.
 func keepPollersListed(proxy *harness.TemporalProxy, v harness.Version) {
+	proxy.Fail(harness.Method("DeleteWorkerDeploymentVersion")) // A version with pollers cannot be deleted.
 	harness.EditReplies(proxy, func(_ harness.Call, reply *workflowservice.DescribeTaskQueueResponse) {
 		reply.Pollers = append(reply.Pollers, &taskqueuepb.PollerInfo{
 			LastAccessTime: timestamppb.Now(),
@@ -79,11 +80,11 @@ func TestNoMoveIsAdvisedToWorkersThatMayBeDeadOrAreALifeboats(t *testing.T) {
 	r.uninstall()
 	r.waitState("running")
 	r.d.WaitMetric(1, "pinwatch_lifeboats", "state", "running", "build_id", "v2")
-	ns.SetCurrent(v2)
 
 	// The current version polls, but from a lifeboat.
 	id := r.d.WaitEvent("LifeboatLaunched", "build_id", "v1").Str("incident_id")
 	require.Zero(t, r.Pinwatch("lifeboat", "stop", id).Code)
+	ns.WaitNoPollers(r.v1)
 	ns.Signal(harness.Nudge, r.runs...)
 	var shown harness.Result
 	harness.Eventually(t, "a scan to find the runs, and the other version's pollers", func() bool {
