@@ -45,7 +45,7 @@ func TestRescueProbesEverySleepingRunAndPutsBackThoseThatFail(t *testing.T) {
 			newest := ns.Strand(v1, 1)[0]
 			ns.StartCurrent(crawlerBuild("v2"))
 
-			report := rescueJSON(t, 1, rescueArgs(proxy.Address, ns, method, "--yes"))
+			report := rescueJSON(t, 1, plainRescue(proxy.Address, ns, method, "--yes"))
 
 			assert.Equal(t, "3 of 4 runs failed", report.Error)
 			assert.Equal(t, "waiting", report.outcomes()[newest.WorkflowID])
@@ -63,7 +63,7 @@ func TestRescueStopsAtTheFirstRunThatUnversionedWorkersKeep(t *testing.T) {
 	startOdd(t, ns, 3)
 	ns.Strand(v1, 1)
 	ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue()})
-	args := rescueArgs(ns.Address, ns, autoUpgrading)
+	args := plainRescue(ns.Address, ns, autoUpgrading)
 	harness.Eventually(t, "the new workers to poll", func() bool { return harness.Pinwatch(t, args...).Code == 0 })
 
 	report := rescueJSON(t, 1, append(args, "--yes"))
@@ -87,11 +87,11 @@ func TestRescueAutoUpgradePinsRunsToTheVersionThatTookThem(t *testing.T) {
 		harness.Eventually(t, "visibility to show that", func() bool { return ns.Count(`TemporalWorkflowVersioningBehavior="AutoUpgrade"`) == 1 })
 	}
 
-	assert.Equal(t, 3, rescueJSON(t, 0, rescueArgs(ns.Address, ns, autoUpgrading, "--yes")).Outcomes["waiting"])
+	assert.Equal(t, 3, rescueJSON(t, 0, plainRescue(ns.Address, ns, autoUpgrading, "--yes")).Outcomes["waiting"])
 	ns.StartWorker(harness.WorkerSpec{Version: v3, Incompatible: true})
 	ns.SetCurrent(v3)
 	ns.WaitVisible(crawlerBuild("v2"), runs...)
-	rescueJSON(t, 0, rescueArgs(ns.Address, ns, autoUpgrading, "--yes"))
+	rescueJSON(t, 0, plainRescue(ns.Address, ns, autoUpgrading, "--yes"))
 
 	assert.Equal(t, []string{"v2", "v2", "v2"}, ns.Complete(runs...))
 }
@@ -103,7 +103,7 @@ func TestRescueUsesAOneTimeOverrideWhereTheServerHasIt(t *testing.T) {
 	run := ns.Strand(crawlerBuild("v1"), 1)[0]
 	ns.StartCurrent(v2)
 
-	result := harness.Pinwatch(t, rescueArgs(proxy.Address, ns, moveToV2, "--yes")...)
+	result := harness.Pinwatch(t, plainRescue(proxy.Address, ns, moveToV2, "--yes")...)
 
 	require.Equal(t, 0, result.Code, result)
 	first := proxy.Calls(setsOverride)[0].Request.(*workflowservice.UpdateWorkflowExecutionOptionsRequest)
@@ -126,7 +126,7 @@ func TestRescueRepeatedShowsAndClearsTheHeirsOfASleepingRun(t *testing.T) {
 			ns, v2 := harness.NewNamespace(t), crawlerBuild("v2")
 			run := ns.Strand(crawlerBuild("v1"), 1)[0]
 			ns.StartCurrent(v2)
-			args := rescueArgs(withoutOneTime(t, ns), ns, c.method)
+			args := plainRescue(withoutOneTime(t, ns), ns, c.method)
 			if c.byID && ns.Server().AtLeast("1.30") {
 				args = append(args, "-w", run.WorkflowID)
 			}
@@ -199,11 +199,11 @@ func TestRescueLeavesTheControllersGateWorkflowAlone(t *testing.T) {
 	ns.Signal(harness.Finish, gate)
 
 	for _, method := range [][]string{moveToV2, autoUpgrading} {
-		refused := harness.Pinwatch(t, rescueArgs(ns.Address, ns, method, "--yes", "-w", gate.WorkflowID)...)
+		refused := harness.Pinwatch(t, plainRescue(ns.Address, ns, method, "--yes", "-w", gate.WorkflowID)...)
 		assert.Equal(t, 1, refused.Code, refused)
 		assert.Contains(t, refused.Stderr, "a rollout waits for the workers of "+v1.String())
 	}
-	report := rescueJSON(t, 0, rescueArgs(ns.Address, ns, moveToV2, "--yes"))
+	report := rescueJSON(t, 0, plainRescue(ns.Address, ns, moveToV2, "--yes"))
 
 	assert.Equal(t, []string{other.WorkflowID}, slices.Collect(maps.Keys(report.outcomes())))
 	assert.Contains(t, strings.Join(report.Notes, "\n"), gate.WorkflowID)
@@ -222,7 +222,7 @@ func TestRescuePlanNamesASessionThatStaysBehind(t *testing.T) {
 	startActivity(t, ns, harness.RunLongActivity, runs[1])
 	ns.StartCurrent(crawlerBuild("v2"))
 
-	plan := harness.Pinwatch(t, rescueArgs(ns.Address, ns, moveToV2)...)
+	plan := harness.Pinwatch(t, plainRescue(ns.Address, ns, moveToV2)...)
 
 	require.Equal(t, 0, plan.Code, plan)
 	assert.Regexp(t, "A session stays on its worker of "+v1.String()+".*: "+runs[0].WorkflowID+`\.`, plan.Stdout)
@@ -235,7 +235,7 @@ func TestRescuePutsBackARunWhoseActivityTheTargetLacks(t *testing.T) {
 	_, onActivity, _ := strandThreeWays(t, ns)
 	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v2"), LacksFetch: true})
 
-	report := rescueJSON(t, 1, rescueArgs(ns.Address, ns, moveToV2, "--yes", "-w", onActivity.WorkflowID))
+	report := rescueJSON(t, 1, plainRescue(ns.Address, ns, moveToV2, "--yes", "-w", onActivity.WorkflowID))
 
 	assert.Regexp(t, "do not have its activity Fetch; it was put back", report.Error)
 	assert.False(t, hasOverride(ns, onActivity))
@@ -255,7 +255,7 @@ func TestRescueNeitherWakesADormantRunNorMovesAPausedOne(t *testing.T) {
 	}
 	ns.StartCurrent(v2)
 
-	report := rescueJSON(t, code, rescueArgs(ns.Address, ns, moveToV2, "--yes"))
+	report := rescueJSON(t, code, plainRescue(ns.Address, ns, moveToV2, "--yes"))
 
 	assert.Equal(t, want, report.outcomes(), report)
 	ns.WaitVisible(v2, dormant)

@@ -48,10 +48,14 @@ func clearsOverride(c harness.Call) bool {
 	return ok && r.GetWorkflowExecutionOptions().GetVersioningOverride() == nil
 }
 
-// rescueArgs is a rescue of prod/crawler:v1.
+// plainRescue is a rescue of prod/crawler:v1, with the default limits.
+func plainRescue(address string, ns *harness.Namespace, method []string, args ...string) []string {
+	return slices.Concat([]string{"rescue"}, method, crawlerBuild("v1").Flags(), []string{"--address", address, "-n", ns.Name}, args)
+}
+
+// rescueArgs is a quicker and more patient one.
 func rescueArgs(address string, ns *harness.Namespace, method []string, args ...string) []string {
-	return slices.Concat([]string{"rescue"}, method, crawlerBuild("v1").Flags(),
-		[]string{"--address", address, "-n", ns.Name, "--visibility-rps", "100", "--wait", harness.Timeout.String()}, args)
+	return plainRescue(address, ns, method, append([]string{"--visibility-rps", "100", "--wait", harness.Timeout.String()}, args...)...)
 }
 
 func rescueJSON(t *testing.T, wantCode int, args []string) (report rescueReport) {

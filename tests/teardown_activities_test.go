@@ -41,7 +41,7 @@ func TestTeardownKeepsAVersionWhoseActivityOtherWorkersWouldTake(t *testing.T) {
 			v2 := r.twd.RollOut("v2")
 			r.Temporal.StartPinned(v2, 1)
 			r.Temporal.StartWorker(harness.WorkerSpec{Queue: r.v1.Queue()})
-			r.d = r.StartDaemon()
+			r.d = r.StartDaemon(asShipped)
 			r.twd.WaitHeld()
 			if c.countFails {
 				r.proxy.Deny(harness.Method("CountWorkflowExecutions"))
@@ -78,7 +78,7 @@ func TestTeardownKeepsAVersionUntilItsRunsCanBeDescribed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newHeldRig(t, harness.TWDSpec{})
+			r := newHeldRig(t, harness.TWDSpec{}, asShipped)
 			mend := fault(r.proxy)
 
 			r.twd.Uninstall()

@@ -16,6 +16,9 @@ import (
 // controllerIdentity is the manager identity that the tests give a worker controller.
 const controllerIdentity = "temporal-worker-controller/abc123"
 
+// asShipped undoes what the harness changes in the configuration, but for its short intervals.
+const asShipped = `{leaderElection: null, inventory: null, temporal: null}`
+
 // heldRig is a TWD that pinwatch holds. Its build v1 is current, is managed by
 // a controller, and has two pinned runs.
 type heldRig struct {

@@ -19,7 +19,7 @@ func TestTeardownPutsTheRoutingBackForAsLongAsOtherWorkersPoll(t *testing.T) {
 	v2 := r.twd.AddVersion("v2")
 	r.Temporal.SetRamping(v2, 25)
 	current, ramping := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1}), r.Temporal.StartWorker(harness.WorkerSpec{Version: v2})
-	r.d = r.StartDaemon()
+	r.d = r.StartDaemon(asShipped)
 	r.twd.WaitHeld()
 
 	r.twd.Uninstall()
@@ -33,8 +33,7 @@ func TestTeardownPutsTheRoutingBackForAsLongAsOtherWorkersPoll(t *testing.T) {
 	r.WaitEvent("RoutingRestored")
 
 	// A new leader knows the routing for its own.
-	r.d.Kill()
-	r.d.Start()
+	r.d.Restart()
 	ramping.Stop()
 	waitRouting(t, r.Fixture, r.twd.Deployment, harness.Routing{Current: "v1"})
 	current.Stop()
@@ -50,7 +49,7 @@ func TestTeardownLeavesNewWorkWithTheWorkersThatReplacedTheTWD(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newHeldRig(t, harness.TWDSpec{}, "teardown: {pollerTimeout: 8s}")
+			r := newHeldRig(t, harness.TWDSpec{}, asShipped, "teardown: {pollerTimeout: 8s}")
 			r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
 			r.Temporal.StartWorker(harness.WorkerSpec{Version: successor, Queue: r.v1.Queue()})
 			goOn := r.proxy.Hang(aboutBuild("v1"))
@@ -72,7 +71,7 @@ func TestTeardownTellsOtherWorkersFromTheLifeboats(t *testing.T) {
 	t.Parallel()
 	r := newBoatRig(t, harness.TWDSpec{})
 	other := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
-	r.start()
+	r.start(asShipped)
 
 	r.uninstall()
 
@@ -81,5 +80,18 @@ func TestTeardownTellsOtherWorkersFromTheLifeboats(t *testing.T) {
 	other.Stop()
 	r.d.WaitEvent("TeardownSkipped", "reason", "Lifeboat")
 	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment), "the lifeboat gets no new work")
+	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+}
+
+func TestTeardownSendsNoNewWorkToARevivedBuild(t *testing.T) {
+	t.Parallel()
+	r := newHeldRig(t, harness.TWDSpec{}, asShipped, "teardown: {pollerTimeout: 8s}")
+	waitTemplates(t, r.Fixture, 1)
+	applyRevival(t, r.Fixture, r.v1)
+
+	r.twd.Uninstall()
+
+	r.d.WaitEvent("TeardownSkipped", "reason", "InUse")
+	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment))
 	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
 }
