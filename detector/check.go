@@ -8,85 +8,126 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
-// Check says whether deleting a version would strand anything, or with an
-// empty build ID any version of the deployment. Its findings are AtRisk.
-// Exists is false if Temporal has no such version or deployment.
-func Check(ctx context.Context, client *temporal.Client, v incident.Version, sample int) (result incident.Scan, exists bool) {
-	result, exists, _ = check(ctx, client, v, sample, false)
-	return result, exists
+// ActivityAtRisk is runs that are not pinned to a version, but have an activity under way on its workers. Only a strict check finds it.
+const ActivityAtRisk incident.Kind = "ActivityAtRisk"
+
+const wouldStrand = "Deleting this version, or its workers, would strand these workflows."
+
+// CheckOptions tune a check.
+type CheckOptions struct {
+	// Sample is how many runs a finding lists.
+	Sample int
+	// Strict also looks for what needs the workers without being pinned to them: QueueAtRisk and ActivityAtRisk.
+	Strict bool
+	// MaxRuns bounds the runs that a strict check describes for that. With 0 it describes all that it must.
+	MaxRuns int
+	// LongSearch, if set, is called once when that search goes beyond its first runs.
+	LongSearch func()
 }
 
-// CheckStrictly is Check, and also finds the runs that are not pinned to v but need a queue
-// that only it serves. That finding is QueueAtRisk. NotChecked says what it did not look at.
-func CheckStrictly(ctx context.Context, client *temporal.Client, v incident.Version, sample int) (result incident.Scan, exists bool, notChecked []string) {
-	return check(ctx, client, v, sample, true)
+// Checked is the outcome of a check.
+type Checked struct {
+	incident.Scan
+	// Exists is false if Temporal has no such version or deployment.
+	Exists bool
+	// Schedules are those that make up the QueueAtRisk finding, with its runs.
+	Schedules []string
+	// NotChecked says what the check did not look at.
+	NotChecked []string
 }
 
-func check(ctx context.Context, client *temporal.Client, v incident.Version, sample int, strict bool) (result incident.Scan, exists bool, notChecked []string) {
-	s := &scan{Options: Options{Sample: sample}, client: client, target: client.Target(), memory: &memory{}, observer: verdict.NewObserver(client)}
-	s.result = incident.Scan{Target: s.target, Started: time.Now()}
+// Check says whether deleting a version would strand anything, or with an empty build ID any version
+// of the deployment. It returns a clean result only once its zero can be believed.
+func Check(ctx context.Context, client *temporal.Client, v incident.Version, options CheckOptions) Checked {
+	c := &check{CheckOptions: options, doomed: v}
+	started := time.Now()
+	namespaceID, err := client.NamespaceID(ctx)
+	if err != nil {
+		return Checked{Scan: incident.Scan{Target: client.Target(), Started: started, Err: err}}
+	}
+	stale := client.AwaitIndex(ctx, v.Deployment)
+	doubt := pinned.Confirm(ctx, client, v, func() bool {
+		c.scan = &scan{
+			Options: Options{Sample: c.Sample}, client: client, target: client.Target(), namespaceID: namespaceID,
+			memory: &memory{}, observer: verdict.NewObserver(client),
+			result: incident.Scan{Target: client.Target(), NamespaceID: namespaceID, Started: started},
+		}
+		c.failures.Add(stale)
+		c.checkPinned(ctx)
+		// A strict check fails on an unknown name, with no need to wait.
+		return c.failures.None() && len(c.result.Findings) == 0 && (c.Exists || !c.Strict)
+	})
+	c.failures.Add(doubt)
+	if c.Strict && c.Exists {
+		c.failures.Add(c.checkDependents(ctx))
+	}
+	c.keepRunsOffDoomedVersions()
+	c.checkIndex(ctx)
+	c.Scan = c.finish()
+	return c.Checked
+}
+
+// check is one call of Check.
+type check struct {
+	*scan
+	CheckOptions
+	Checked
+	doomed incident.Version
+	// deployment is nil if Temporal does not have it.
+	deployment *temporal.Deployment
+}
+
+// checkPinned finds out whether the name exists, and reports each version that has pinned runs.
+func (c *check) checkPinned(ctx context.Context) {
+	s, v := c.scan, c.doomed
 	var err error
-	if s.namespaceID, err = client.NamespaceID(ctx); err != nil {
-		s.failures.Add(err)
-		return s.finish(), false, nil
-	}
-	s.result.NamespaceID = s.namespaceID
-
-	s.failures.Add(client.AwaitIndex(ctx, v.Deployment))
-	deployment, err := s.observer.Deployment(ctx, v.Deployment)
+	c.deployment, err = s.observer.Deployment(ctx, v.Deployment)
 	s.failures.Add(err)
-	if deployment != nil {
-		exists = v.BuildID == "" || slices.Contains(deployment.BuildIDs, v.BuildID)
-	}
-	if strict && deployment != nil && v.BuildID != "" {
+	c.Exists = c.deployment != nil && (v.BuildID == "" || slices.Contains(c.deployment.BuildIDs, v.BuildID))
+	if c.Strict && c.deployment != nil && v.BuildID != "" {
 		// The summaries can be wrong either way, and here the answer decides the result.
 		info, err := s.observer.Version(ctx, v)
 		s.failures.Add(err)
-		exists = info != nil
+		c.Exists = info != nil
 	}
 	builds := []string{v.BuildID}
 	if v.BuildID == "" {
 		// The runs say which versions matter. The deployment's summaries can miss one.
-		builds, err = client.OtherPinnedBuilds(ctx, v.Deployment, nil)
+		builds, err = s.client.OtherPinnedBuilds(ctx, v.Deployment, nil)
 		s.failures.Add(err)
 	}
 	batch.Each(&s.failures, builds, parallelism, func(build string) error {
 		v := incident.Version{Deployment: v.Deployment, BuildID: build}
-		pinned, err := s.surveyPinned(ctx, v, anyRun)
-		if pinned.refuted || pinned.Count <= 0 {
+		found, err := s.surveyPinned(ctx, v, anyRun)
+		if found.refuted || found.Count <= 0 {
 			return about(v, err)
 		}
 		f := incident.Finding{
-			Kind: incident.AtRisk, Version: v, Count: pinned.Count, UpperBound: pinned.UpperBound, Query: pinned.Query,
-			Cause: "Deleting this version, or its workers, would strand these workflows.",
+			Kind: incident.AtRisk, Version: v, Count: found.Count, UpperBound: found.UpperBound, Query: found.Query, Cause: wouldStrand,
 		}
 		info, describeErr := s.observer.Version(ctx, v)
 		if info == nil && describeErr == nil {
 			f.Workers, f.Cause = incident.WorkersDeleted, "The version no longer exists, so these workflows are already stranded."
 		} else if describeErr == nil {
-			f.StuckWorkflowID, describeErr = s.firstStuck(ctx, pinned.pending)
+			f.StuckWorkflowID, describeErr = s.firstStuck(ctx, found.pending)
 		}
-		s.report(ctx, f, pinned.runs)
+		s.report(ctx, f, found.runs)
 		return about(v, cmp.Or(err, describeErr))
 	})
-	for i := range s.result.Findings {
-		if f := &s.result.Findings[i]; v.BuildID == "" && f.Workers != incident.WorkersDeleted {
-			// The other versions would go with the deployment.
+}
+
+// keepRunsOffDoomedVersions keeps the advice from naming a version that would go with the deployment.
+func (c *check) keepRunsOffDoomedVersions() {
+	for i := range c.result.Findings {
+		if f := &c.result.Findings[i]; c.doomed.BuildID == "" && f.Kind == incident.AtRisk && f.Workers != incident.WorkersDeleted {
 			f.LiveBuildID, f.NewWorkServed = "", f.NewWorkServed && f.CurrentBuildID == ""
 		}
 	}
-	if strict && exists {
-		gap, err := s.checkDependents(ctx, v, deployment)
-		if s.failures.Add(err); gap != "" {
-			notChecked = append(notChecked, gap)
-		}
-	}
-	s.checkIndex(ctx)
-	return s.finish(), exists, notChecked
 }
 
 // firstStuck returns the workflow ID of a run that has a problem, or "".
@@ -144,6 +185,11 @@ func EachRun(ctx context.Context, client *temporal.Client, f incident.Finding, e
 		return client.ListRouted(ctx, f.Queues, described(func(e *temporal.Execution) (incident.Run, bool, error) {
 			depends, err := s.dependsOn(ctx, e, f.Version, f.Queues)
 			return e.Stranded(), depends, err
+		}))
+	case ActivityAtRisk:
+		return client.ListBegun(ctx, time.Time{}, described(func(e *temporal.Execution) (incident.Run, bool, error) {
+			activities, err := activitiesOn(ctx, client, e, f.Version)
+			return e.Run, len(activities) > 0, err
 		}))
 	case incident.ReplayFailing:
 		return client.EachReplayFailure(ctx, judged(func(p verdict.Problem) bool { return p.Kind == f.Kind && p.Version == f.Version }))

@@ -104,13 +104,14 @@ func TestCheckGatesTheDeletionOfADeploymentOrVersion(t *testing.T) {
 	}
 
 	whole := check("--deployment-name", v1.Deployment).Findings
-	require.Len(t, whole, 2)
-	for i, f := range whole {
+	require.Len(t, whole, 3)
+	assert.Equal(t, "QueueAtRisk", whole[0].Kind)
+	for i, f := range whole[1:] {
 		assert.Equal(t, []any{"AtRisk", i + 1}, []any{f.Kind, f.Count})
 		assert.ElementsMatch(t, pinned[f.Deployment+":"+f.BuildID], f.executions())
 	}
 	assert.Len(t, check(v2.Flags()...).Findings, 1)
-	onlyAutoUpgrade := check(v3.Flags()...)
+	onlyAutoUpgrade := check(append(v3.Flags(), "--strict=false")...)
 	assert.True(t, onlyAutoUpgrade.Complete)
 	assert.Empty(t, onlyAutoUpgrade.Findings)
 	ns.Complete(pinned[v1.String()]...)
@@ -118,7 +119,7 @@ func TestCheckGatesTheDeletionOfADeploymentOrVersion(t *testing.T) {
 	assert.Zero(t, proxy.Count(harness.Writes))
 
 	mistyped := ns.Pinwatch("check", "--deployment-name", "prod/crawlre")
-	assert.Equal(t, 0, mistyped.Code, mistyped)
+	assert.Equal(t, 1, mistyped.Code, mistyped)
 	assert.Contains(t, mistyped.Stderr, "Temporal has no prod/crawlre")
 
 	proxy.Reset()

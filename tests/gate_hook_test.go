@@ -26,9 +26,52 @@ pinwatchGate:
   workerDeployment: crawler
   apiKeySecretRef: {name: temporal-key, key: api-key}
   mutualTLSSecretRef: {name: temporal-tls}
-  caCertSecretRef: {name: temporal-tls}
   extraArgs: [--visibility-rps=100]
 `
+
+// gatedChart returns a worker's chart with the hook, and makes the account that its pod needs.
+func gatedChart(t *testing.T, f *harness.Fixture) string {
+	_, err := f.Cluster.Client.CoreV1().ServiceAccounts(f.Namespace).Create(harness.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	chart := t.TempDir()
+	require.NoError(t, os.CopyFS(chart, os.DirFS(filepath.Join(harness.Root(t), "tests", "testdata", "worker-chart"))))
+	require.NoError(t, os.CopyFS(filepath.Join(chart, "templates"), os.DirFS(filepath.Join(harness.Root(t), "deploy", "hook"))))
+	return chart
+}
+
+func TestHookTrustsTheAuthoritiesThatTheControllerDoes(t *testing.T) {
+	t.Parallel()
+	private, other, system := harness.NewCA(), harness.NewCA(), harness.TrustedCA()
+	for name, c := range map[string]struct {
+		server, inSecret, named *harness.CA
+		says                    string
+	}{
+		"the system's, with no ca.crt":       {system, nil, nil, "Temporal has no"},
+		"the system's, beside a ca.crt":      {system, other, nil, "Temporal has no"},
+		"the Secret's, beside a named one":   {private, private, other, "Temporal has no"},
+		"the named one, beside the Secret's": {private, other, private, "Temporal has no"},
+		"no other":                           {private, other, nil, "unknown authority"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := harness.New(t)
+			proxy := harness.NewTemporalProxy(t, harness.ProxySpec{APIKeys: []string{"the-key"}, Clients: []string{"crawler"}, CA: c.server})
+			f.SetTLSSecret("temporal-tls", c.server.Issue("crawler"), c.inSecret)
+			values := fmt.Sprintf(gatedValues, proxy.Address, f.Temporal.Name)
+			if c.named != nil {
+				f.SetCASecret("authority", c.named)
+				values += "  caCertSecretRef: {name: authority}\n"
+			}
+			installed, _ := f.Helm("install", "crawler", gatedChart(t, f), "--values", harness.WriteFile(t, "values.yaml", values))
+			require.Zero(t, installed.Code, installed)
+
+			_, hooks := f.Helm("uninstall", "crawler")
+
+			require.Len(t, hooks, 1)
+			assert.Contains(t, hooks[0].Stderr, c.says)
+		})
+	}
+}
 
 func TestHookStopsHelmUninstallWithNothingDeletedUntilTheRunsHaveEnded(t *testing.T) {
 	t.Parallel()
@@ -37,12 +80,7 @@ func TestHookStopsHelmUninstallWithNothingDeletedUntilTheRunsHaveEnded(t *testin
 	proxy.Deny(harness.Method("ListNamespaces"))
 	f.SetTLSSecret("temporal-tls", ca.Issue("crawler"), ca)
 	f.NamespaceObject().Patch(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`)
-	_, err := f.Cluster.Client.CoreV1().ServiceAccounts(f.Namespace).Create(harness.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
-	require.NoError(t, err)
-	chart := t.TempDir()
-	require.NoError(t, os.CopyFS(chart, os.DirFS(filepath.Join(harness.Root(t), "tests", "testdata", "worker-chart"))))
-	require.NoError(t, os.CopyFS(filepath.Join(chart, "templates"), os.DirFS(filepath.Join(harness.Root(t), "deploy", "hook"))))
-	release := []string{"crawler", chart, "--values", harness.WriteFile(t, "values.yaml", fmt.Sprintf(gatedValues, proxy.Address, f.Temporal.Name))}
+	release := []string{"crawler", gatedChart(t, f), "--values", harness.WriteFile(t, "values.yaml", fmt.Sprintf(gatedValues, proxy.Address, f.Temporal.Name))}
 	succeed := func(args ...string) string {
 		result, _ := f.Helm(args...)
 		require.Zero(t, result.Code, result)

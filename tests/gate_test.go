@@ -13,45 +13,58 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-func TestCheckStrictFailsOnAWrongNameAndBothModesSuggestTheRightOne(t *testing.T) {
+func TestCheckFailsOnAWrongNameAndBothModesSuggestTheRightOne(t *testing.T) {
 	t.Parallel()
-	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
-	// The server is shared with other tests, which have deployments of the same name.
-	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.ListNamespacesResponse) {
-		r.Namespaces = slices.DeleteFunc(r.Namespaces, func(n *workflowservice.DescribeNamespaceResponse) bool {
-			return n.GetNamespaceInfo().GetName() != ns.Name && n.GetNamespaceInfo().GetName() != "default"
-		})
-	})
+	ns := harness.NewNamespace(t)
+	proxy := proxyListing(t, "default", ns.Name)
 	deleted, v := harness.Version{Deployment: "prod/mailer", BuildID: "m1"}, crawlerBuild("v1-b555")
 	ns.StartCurrent(v)
 	ns.StartPinned(v, 2)
 	ns.Strand(deleted, 1)
-	check := func(namespace string, args ...string) harness.Result {
+	start := func(namespace string, args ...string) *harness.Process {
 		return harness.Command{
 			Args: append([]string{"check", "--address", proxy.Address, "--visibility-rps", "100", "--call-timeout", "2m"}, args...),
 			Env:  []string{"TEMPORAL_NAMESPACE=" + namespace},
-		}.Run(t)
+		}.Start(t)
 	}
-	assertBothModes := func(namespace, says string, args ...string) {
-		for code, result := range []harness.Result{check(namespace, args...), check(namespace, append(args, "--strict")...)} {
-			assert.Equal(t, code, result.Code, result)
-			assert.Regexp(t, "Temporal has no .*the name is wrong"+says+"\n$", result.Stderr)
-			assert.Equal(t, code == 0, result.Stdout != "", result)
+	check := func(namespace string, args ...string) harness.Result { return start(namespace, args...).Wait() }
+	// The loose check takes seconds to believe its zero, so the cases run together.
+	var assertions []func()
+	bothModes := func(namespace, says string, args ...string) {
+		strict, loose := start(namespace, args...), start(namespace, append(args, "--strict=false")...)
+		looseCode := 0
+		if namespace == "" { // Nobody chose it.
+			looseCode = 1
 		}
+		assertions = append(assertions, func() {
+			for process, code := range map[*harness.Process]int{strict: 1, loose: looseCode} {
+				result := assertExit(t, process, code)
+				assert.Regexp(t, "Temporal has no .*the name is wrong"+says+"\n$", result.Stderr)
+				assert.Equal(t, code == 0, result.Stdout != "", result)
+			}
+		})
+	}
+	assertAll := func() {
+		for _, assertion := range assertions {
+			assertion()
+		}
+		assertions = nil
 	}
 
-	assertBothModes("", `\. Did you mean -n `+ns.Name+`\?`, "prod/crawler")
-	assertBothModes("", `\. Did you mean -n `+ns.Name+` --deployment-name prod/crawler\?`, "crawler")
-	assertBothModes(ns.Name, `\. Did you mean --deployment-name prod/crawler\?`, "--deployment-name", "crawler")
-	assertBothModes(ns.Name, `\. Did you mean --build-id v1-b555\?`, "prod/crawler", "--build-id", "v1")
-	assertBothModes(ns.Name, `\. Its newest builds are: v1-b555`, "prod/crawler", "--build-id", "v2")
-	assertBothModes("default", "", "prod/crawler") // A namespace that was chosen is the only one looked at.
+	bothModes("", `\. Did you mean -n `+ns.Name+`\?`, "prod/crawler")
+	bothModes("", `\. Did you mean -n `+ns.Name+` --deployment-name prod/crawler\?`, "crawler")
+	bothModes(ns.Name, `\. Did you mean --deployment-name prod/crawler\?`, "--deployment-name", "crawler")
+	bothModes(ns.Name, `\. Did you mean --build-id v1-b555\?`, "prod/crawler", "--build-id", "v1")
+	bothModes(ns.Name, `\. Its newest builds are: v1-b555`, "prod/crawler", "--build-id", "v2")
+	bothModes("default", "", "prod/crawler") // A namespace that was chosen is the only one looked at.
+	assertAll()
 	restore := proxy.FailWith(harness.Method("DescribeNamespace"), serviceerror.ToStatus(serviceerror.NewNamespaceNotFound("default")).Err())
 	assert.Regexp(t, "default is not found.*Did you mean -n "+ns.Name, check("", "prod/crawler").Stderr)
 	restore()
 	assert.False(t, scanJSON(t, proxy.Address, ns, "check", "--strict", "prod/crawlre").Complete)
 	proxy.Deny(harness.Method("ListNamespaces"))
-	assertBothModes("", "", "prod/crawler")
+	bothModes("", "", "prod/crawler")
+	assertAll()
 
 	assert.Equal(t, 2, check(ns.Name, "--strict", "prod/crawler").Code)
 	assert.Equal(t, 2, check(ns.Name, append(deleted.Flags(), "--strict")...).Code, "a deleted version with pinned runs")
@@ -63,12 +76,12 @@ func TestCheckStrictFailsOnAWrongNameAndBothModesSuggestTheRightOne(t *testing.T
 	assert.Zero(t, proxy.Count(harness.Writes))
 }
 
-func TestCheckStrictFindsTheRunsThatNeedAQueueWhichOnlyItServes(t *testing.T) {
+func TestCheckFindsTheRunsThatNeedAQueueWhichOnlyItServes(t *testing.T) {
 	t.Parallel()
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
 	old, current, planner := crawlerBuild("v1"), crawlerBuild("v2"), harness.Version{Deployment: "prod/planner", BuildID: "p1"}
 	strict := func(args ...string) (runs []harness.Execution) {
-		doc := scanJSON(t, proxy.Address, ns, append([]string{"check", "--strict", "--all", "--sample", "1"}, args...)...)
+		doc := scanJSON(t, proxy.Address, ns, append([]string{"check", "--all", "--sample", "1"}, args...)...)
 		require.True(t, doc.Complete)
 		for _, f := range doc.Findings {
 			assert.Equal(t, []any{"QueueAtRisk", len(f.Runs)}, []any{f.Kind, f.Count})
@@ -88,18 +101,30 @@ func TestCheckStrictFindsTheRunsThatNeedAQueueWhichOnlyItServes(t *testing.T) {
 	caller := ns.StartRun(harness.RunSpec{Version: planner, ActivityQueue: current.Queue(), Steps: []harness.Step{harness.RunLongActivity}})
 	harness.Eventually(t, "the activity", func() bool { return len(ns.Describe(caller).GetPendingActivities()) == 1 })
 
-	assert.ElementsMatch(t, []harness.Execution{unstarted, caller}, strict(current.Deployment))
-	assert.ElementsMatch(t, []harness.Execution{unstarted, caller}, strict(current.Flags()...))
-	assert.Empty(t, strict(old.Flags()...), "the current version stays")
-	assert.Empty(t, scanJSON(t, proxy.Address, ns, "check", current.Deployment).Findings, "without --strict only pins count")
-	assert.Regexp(t, `QueueAtRisk .* prod/crawler +\(all\) +2 `, ns.Pinwatch("check", "--strict", current.Deployment).Stdout)
+	found := func(p *harness.Process) (runs []harness.Execution) {
+		var doc scanDocument
+		assertExit(t, p, 2).JSON(t, &doc)
+		require.Len(t, doc.Findings, 1)
+		assert.Equal(t, []any{"QueueAtRisk", len(doc.Findings[0].Runs)}, []any{doc.Findings[0].Kind, doc.Findings[0].Count})
+		return doc.Findings[0].executions()
+	}
+	check := func(args ...string) *harness.Process { return startCheck(t, ns.Address, ns, args...) }
+	listAll := []string{"--all", "--sample", "1", "-o", "json"}
+	denying := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	denying.Deny(harness.Method("DescribeTaskQueue"))
+	whole, one := check(append(listAll, current.Deployment)...), check(append(current.Flags(), listAll...)...)
+	stays, loose, table := check(old.Flags()...), check(current.Deployment, "--strict=false"), check(current.Deployment)
+	unknown := startCheck(t, denying.Address, ns, current.Deployment)
 
-	restore := proxy.Deny(harness.Method("DescribeTaskQueue"))
-	assert.False(t, scanJSON(t, proxy.Address, ns, "check", "--strict", current.Deployment).Complete, "unknown is not served")
-	restore()
+	assert.ElementsMatch(t, []harness.Execution{unstarted, caller}, found(whole))
+	assert.ElementsMatch(t, []harness.Execution{unstarted, caller}, found(one))
+	assertExit(t, stays, 0)
+	assertExit(t, loose, 0)
+	assert.Regexp(t, `QueueAtRisk .* prod/crawler +\(all\) +2 `, table.Wait().Stdout)
+	assertExit(t, unknown, 1, "DescribeTaskQueue")
 
-	// With more runs than it describes, it goes by the count and the backlog, and says so.
-	restore = harness.EditReplies(proxy, func(c harness.Call, r *workflowservice.ListWorkflowExecutionsResponse) {
+	// With a finding and more runs than it need describe, it goes by the count and the backlog, and says so.
+	restore := harness.EditReplies(proxy, func(c harness.Call, r *workflowservice.ListWorkflowExecutionsResponse) {
 		if c.Query() == `ExecutionStatus="Running"` {
 			r.Executions = slices.Repeat(r.Executions, 501)
 		}
@@ -119,5 +144,6 @@ func TestCheckStrictFindsTheRunsThatNeedAQueueWhichOnlyItServes(t *testing.T) {
 	restore()
 
 	ns.StartWorker(harness.WorkerSpec{Queue: current.Queue()})
+	ns.Terminate(caller) // No other worker can finish an activity that is under way.
 	harness.Eventually(t, "unversioned workers to be there for the queues", func() bool { return len(strict(current.Deployment)) == 0 })
 }

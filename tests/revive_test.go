@@ -146,7 +146,10 @@ func TestReviveSetsTheVersionAndWarnsOfWhatIsGone(t *testing.T) {
 	})
 	d.Stop()
 
-	manifest, stderr := revived(t, f, twd.Version("v1"), "--replicas", "3")
+	refused := revive(f, twd.Version("v1"))
+	assert.Equal(t, 1, refused.Code, refused)
+	assert.Empty(t, refused.Stdout)
+	manifest, stderr := revived(t, f, twd.Version("v1"), "--replicas", "3", "--strict=false")
 	assert.EqualValues(t, 3, *manifest.Spec.Replicas)
 	assert.ElementsMatch(t, []string{"team", "pinwatch.dev/revived"}, slices.Collect(maps.Keys(manifest.Spec.Template.Labels)))
 	assert.Equal(t, []corev1.EnvVar{
@@ -162,8 +165,34 @@ func TestReviveSetsTheVersionAndWarnsOfWhatIsGone(t *testing.T) {
 	twd.Connection.RemoveFinalizer(harness.InUseFinalizer)
 	f.NamespaceObject().Delete()
 	f.NamespaceObject().WaitGone()
-	_, stderr = revived(t, f, twd.Version("v1"))
+	_, stderr = revived(t, f, twd.Version("v1"), "--strict=false")
 	assert.Contains(t, stderr, "the namespace "+f.Namespace+" is gone")
+}
+
+func TestRevivePrintsNothingWhileItsWorkersMayHangADeletion(t *testing.T) {
+	t.Parallel()
+	f := harness.New(t)
+	f.CreateConnection(harness.ConnectionSpec{Kind: harness.ConnectionKind})
+	wd := f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Finalizers: []string{harness.ControllerFinalizer}})
+	wd.CreateChild(harness.ChildSpec{BuildID: "v1"})
+	f.StartDaemon()
+	waitTemplates(t, f, 1)
+	v1, blind := wd.Version("v1"), harness.NewKubeProxy(t, f.Cluster)
+	blind.Deny(harness.Resource("workerdeployments"))
+	assertRefused := func(says string, flags ...string) {
+		result := revive(f, v1, flags...)
+		assert.Equal(t, 1, result.Code, result)
+		assert.Empty(t, result.Stdout)
+		assert.Contains(t, result.Stderr, says)
+		_, stderr := revived(t, f, v1, append(flags, "--strict=false")...)
+		assert.Contains(t, stderr, says)
+	}
+
+	revived(t, f, v1)
+	assertRefused("could not check whether the deployment is being deleted", "--kubeconfig", blind.Kubeconfig)
+	wd.Delete()
+	assertRefused("would hang the deletion")
+	assertRefused("would hang the deletion", "--strict")
 }
 
 func TestOneTenantCannotSupplyAnothersTemplate(t *testing.T) {

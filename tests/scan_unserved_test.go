@@ -161,7 +161,7 @@ func TestIncidentAboutActivitiesOutlastsTheirDeployment(t *testing.T) {
 	d.WaitEvent("StrandedExecutionsResolved", "incident_id", line.Str("incident_id"))
 }
 
-func TestScanLooksAtQueuesOfNoDeploymentOnRequest(t *testing.T) {
+func TestScanLooksAtQueuesOfNoDeployment(t *testing.T) {
 	t.Parallel()
 	f := harness.New(t)
 	ns := f.Temporal
@@ -173,13 +173,13 @@ func TestScanLooksAtQueuesOfNoDeploymentOnRequest(t *testing.T) {
 	forgotten := ns.StartRun(harness.RunSpec{Queue: `it's "forgotten"`})
 	abandoned := ns.StartRuns(harness.RunSpec{Queue: "abandoned", Count: 105})
 
-	clean := ns.Pinwatch("scan", "--grace", "1s")
+	clean := ns.Pinwatch("scan", "--grace", "1s", "--all-queues=false")
 	assert.Equal(t, 0, clean.Code, clean)
 	assert.Regexp(t, `^No stranded workflows .*\nNot looked at: task queues that no existing version has.*--all-queues.*shorter than 1s.*\n$`, clean.Stdout)
-	named := scanUntil(t, ns, 1, "--task-queue", "abandoned", "--all")[0]
+	named := scanUntil(t, ns, 1, "--task-queue", "abandoned", "--all", "--all-queues=false")[0]
 	assert.Equal(t, []any{"DeadRouting", "", 105}, []any{named.Kind, named.Deployment, named.Count})
 	assert.ElementsMatch(t, abandoned, named.executions())
-	harness.Eventually(t, "both queues to be found", func() bool { return scanUntil(t, ns, 1, "--all-queues")[0].Count == 106 })
+	harness.Eventually(t, "both queues to be found", func() bool { return scanUntil(t, ns, 1)[0].Count == 106 })
 	assert.Contains(t, scanUntil(t, ns, 1, "--all-queues", "--all")[0].executions(), forgotten)
 	assert.Equal(t, 1, ns.Pinwatch("scan", "--task-queue", "").Code)
 

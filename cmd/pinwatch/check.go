@@ -17,27 +17,30 @@ type checkFlags struct {
 	connection temporalFlags
 	version    versionFlags
 	report     reportFlags
-	strict     bool
+	options    detector.CheckOptions
 }
 
 func newCheckCommand() *cobra.Command {
 	var flags checkFlags
 	cmd := &cobra.Command{
-		Use:   "check [--strict] NAME [--build-id B]",
+		Use:   "check NAME [--build-id B]",
 		Short: "Say whether deleting a deployment or version would strand anything",
 		Long: `Say whether deleting a Worker Deployment, or one version of it, would strand
-open pinned workflows. With --strict it is a gate for a pipeline or a Helm
-pre-delete hook: a wrong name fails, and other runs that need its queues count.
+or fail anything: a run that is pinned to it, a run or an unpaused Schedule that
+needs a queue which only it serves, or an activity under way on its workers. It
+is a gate for a pipeline or a Helm pre-delete hook.
 
-Exits 0 if it would not, 2 if it would, and 1 if that could not be established.`,
-		Example: `  pinwatch check --strict -n payments prod/crawler && helm uninstall crawler`,
+Exits 0 if it would not, which takes at least five seconds to be sure of. Exits 2
+if it would, and 1 if that could not be established or the name is unknown.`,
+		Example: `  pinwatch check -n payments prod/crawler && helm uninstall crawler`,
 		Args:    standsFor("deployment-name"),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
 	}
 	flags.connection.addTo(cmd)
 	flags.version.addTo(cmd, "or give it as NAME", "build ID of one version (default: all versions)")
 	flags.report.addTo(cmd)
-	cmd.Flags().BoolVar(&flags.strict, "strict", false, "also exit 1 if Temporal does not know the name, and 2 if other runs need a queue that only it serves")
+	cmd.Flags().BoolVar(&flags.options.Strict, "strict", true, "with --strict=false only pinned runs count, and an unknown name is only a warning")
+	cmd.Flags().IntVar(&flags.options.MaxRuns, "max-runs", 0, "describe at most this many other runs for their activities, and pass if those are clear (default: all)")
 	flags.connection.completeVersions(cmd)
 	cmd.ValidArgsFunction = firstArgument(flags.connection.completing(deploymentNames))
 	return cmd
@@ -47,7 +50,10 @@ func (c *checkFlags) run(cmd *cobra.Command) error {
 	if err := errors.Join(c.version.validate(), c.report.validate()); err != nil {
 		return err
 	}
-	client, err := c.connection.client()
+	if c.options.MaxRuns < 0 {
+		return errors.New("--max-runs cannot be negative")
+	}
+	client, err := c.connection.unconfirmedClient()
 	if err != nil {
 		return err
 	}
@@ -59,39 +65,43 @@ func (c *checkFlags) run(cmd *cobra.Command) error {
 	if c.version.BuildID != "" {
 		name = text.Terminal(c.version.String())
 	}
-	result, clean := scanned{client: client}, "No open workflow is pinned to "+name
-	var exists bool
-	if c.strict {
-		result.Scan, exists, result.notChecked = detector.CheckStrictly(ctx, client, c.version.Version, c.report.sample)
-		clean += ", or needs a queue that only it serves,"
-	} else {
-		result.Scan, exists = detector.Check(ctx, client, c.version.Version, c.report.sample)
+	c.options.Sample = c.report.sample
+	c.options.LongSearch = func() {
+		cmd.PrintErrln("pinwatch: describing each open run that may have an activity on these workers; --visibility-rps speeds that up, and --max-runs cuts it short")
 	}
-	if !exists {
-		result.Err = c.unknown(ctx, cmd, client, result.Scan, name)
+	checked := detector.Check(ctx, client, c.version.Version, c.options)
+	result := scanned{client: client, Scan: checked.Scan, notChecked: checked.NotChecked, schedules: checked.Schedules}
+	if !checked.Exists {
+		result.Err = c.unknown(ctx, cmd, client, checked.Scan, name)
+	}
+	clean := "No open workflow is pinned to " + name
+	if c.options.Strict {
+		clean += ", or needs a queue that only it serves, and no Schedule or activity needs it,"
 	}
 	return c.report.print(ctx, cmd.OutOrStdout(), []scanned{result}, c.connection.carried(), clean)
 }
 
 // unknown deals with a name that Temporal did not confirm, and returns the check's error.
 func (c *checkFlags) unknown(ctx context.Context, cmd *cobra.Command, client *temporal.Client, result incident.Scan, name string) error {
-	noNamespace := temporal.IsUnusable(result.Err) && !temporal.IsDenied(result.Err)
+	noNamespace := temporal.IsNoNamespace(result.Err)
 	if result.Err != nil && !noNamespace {
 		return result.Err
 	}
 	var hint string
+	var unchosen error
 	if len(result.Findings) == 0 { // Pinned runs prove the name right.
 		hint = c.connection.suggest(ctx, client, c.version.Version)
+		unchosen = c.connection.confirmNamespace(ctx, client)
 	}
 	if hint != "" {
 		hint = ". " + hint
 	}
-	absent := fmt.Sprintf("Temporal has no %s in this namespace: it is already deleted, or the name is wrong%s", name, hint)
+	absent := fmt.Errorf("Temporal has no %s in this namespace: it is already deleted, or the name is wrong%s", name, hint) //nolint:staticcheck // Temporal is a name.
 	switch {
 	case noNamespace:
-		return fmt.Errorf("%w%s", result.Err, hint)
-	case c.strict && len(result.Findings) == 0:
-		return errors.New(absent)
+		return errors.Join(unchosen, fmt.Errorf("%w%s", result.Err, hint))
+	case unchosen != nil, c.options.Strict && len(result.Findings) == 0:
+		return errors.Join(unchosen, absent)
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "warning:", absent)
 	return nil

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -52,7 +51,7 @@ type incidentList struct {
 	Incidents []incidentView `json:"incidents"`
 	// Overrides are those of every incident, also the resolved ones that are not listed.
 	Overrides []overrideView `json:"overrides,omitempty"`
-	// Errors describes the records that could not be read.
+	// Errors describes the records that could not be read, and a daemon that is not at work.
 	Errors []string `json:"errors"`
 }
 
@@ -67,7 +66,8 @@ func newIncidentsCommand() *cobra.Command {
 		Short: "List the open incidents, or show one with its recovery commands",
 		Long: `List the open incidents in the ledger, or show one with its recovery commands.
 
-Exits 0 if none that it shows is open, 2 if one is, and 1 if a record could not be read.`,
+Exits 0 if none that it shows is open, and 2 if one is. Exits 1, and still prints
+what it has, if a record could not be read or no daemon is at work.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			connected, err := cluster.connect()
@@ -77,9 +77,9 @@ Exits 0 if none that it shows is open, 2 if one is, and 1 if a record could not 
 			out := bufio.NewWriter(cmd.OutOrStdout())
 			namespace := cluster.ledgerNamespace("")
 			if len(args) == 1 {
-				err = showIncident(cmd.Context(), out, connected, namespace, args[0], output)
+				err = showIncident(cmd, out, connected, namespace, args[0], output)
 			} else {
-				err = listIncidents(cmd.Context(), out, connected, namespace, all, output)
+				err = listIncidents(cmd, out, connected, namespace, all, output)
 			}
 			return cmp.Or(out.Flush(), err)
 		},
@@ -91,8 +91,8 @@ Exits 0 if none that it shows is open, 2 if one is, and 1 if a record could not 
 	return cmd
 }
 
-func showIncident(ctx context.Context, w io.Writer, cluster *kube.Cluster, namespace, id string, output outputFormat) error {
-	stored, err := tracker.Lookup(ctx, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)), id)
+func showIncident(cmd *cobra.Command, w io.Writer, cluster *kube.Cluster, namespace, id string, output outputFormat) error {
+	stored, err := tracker.Lookup(cmd.Context(), tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)), id)
 	if err != nil {
 		return err
 	}
@@ -101,18 +101,21 @@ func showIncident(ctx context.Context, w io.Writer, cluster *kube.Cluster, names
 	} else {
 		printIncidentText(w, viewOf(stored, namespace))
 	}
+	if err == nil {
+		err = checkDaemon(cmd, cluster, namespace)
+	}
 	if err == nil && stored.Open() {
 		return errFindings
 	}
 	return err
 }
 
-func listIncidents(ctx context.Context, w io.Writer, cluster *kube.Cluster, namespace string, all bool, output outputFormat) error {
-	records, unreadable, err := listRecords(ctx, cluster, namespace, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)))
+func listIncidents(cmd *cobra.Command, w io.Writer, cluster *kube.Cluster, namespace string, all bool, output outputFormat) error {
+	records, problems, err := listRecords(cmd, cluster, namespace, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(namespace)))
 	if err != nil {
 		return err
 	}
-	list := incidentList{Incidents: []incidentView{}, Errors: unreadable}
+	list := incidentList{Incidents: []incidentView{}, Errors: problems}
 	var outcome error
 	for _, stored := range records {
 		if stored.Open() {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -13,9 +14,10 @@ import (
 	"github.com/pinwatch/pinwatch/internal/ledger"
 )
 
-// listRecords reads a table of the ledger in namespace. unreadable describes
-// the records that it could not decode, and is never nil.
-func listRecords[T any](ctx context.Context, cluster *kube.Cluster, namespace string, table *ledger.Table[T]) (records map[string]T, unreadable []string, err error) {
+// listRecords reads a table of the ledger in namespace. problems describes the records that it
+// could not decode, and a daemon that is not at work. It is never nil.
+func listRecords[T any](cmd *cobra.Command, cluster *kube.Cluster, namespace string, table *ledger.Table[T]) (records map[string]T, problems []string, err error) {
+	ctx := cmd.Context()
 	records, bad, err := table.List(ctx)
 	if err == nil && len(records)+len(bad) == 0 {
 		err = checkStateNamespace(ctx, cluster, namespace)
@@ -23,11 +25,14 @@ func listRecords[T any](ctx context.Context, cluster *kube.Cluster, namespace st
 	if err != nil {
 		return nil, nil, err
 	}
-	unreadable = []string{}
+	problems = []string{}
 	for _, record := range bad {
-		unreadable = append(unreadable, record.Error())
+		problems = append(problems, record.Error())
 	}
-	return records, unreadable, nil
+	if err := checkDaemon(cmd, cluster, namespace); err != nil {
+		problems = append(problems, err.Error())
+	}
+	return records, problems, nil
 }
 
 // incompleteList is the error of a list that has these problems, or nil if it has none.

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -46,7 +45,7 @@ func lifeboatViewOf(r lifeboat.Record) lifeboatView {
 
 type lifeboatList struct {
 	Lifeboats []lifeboatView `json:"lifeboats"`
-	// Errors describes the records that could not be read.
+	// Errors describes the records that could not be read, and a daemon that is not at work.
 	Errors []string `json:"errors"`
 }
 
@@ -76,7 +75,8 @@ func newLifeboatListCommand() *cobra.Command {
 		Short: "List the lifeboats",
 		Long: `List the lifeboats in the ledger.
 
-Exits 0, 2 if one has failed or is overdue, and 1 if a record could not be read.`,
+Exits 0, or 2 if one has failed or is overdue. Exits 1, and still prints what it
+has, if a record could not be read or no daemon is at work.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			connected, err := cluster.connect()
@@ -84,7 +84,7 @@ Exits 0, 2 if one has failed or is overdue, and 1 if a record could not be read.
 				return err
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())
-			err = listLifeboats(cmd.Context(), out, connected, cluster.ledgerNamespace(""), output)
+			err = listLifeboats(cmd, out, connected, cluster.ledgerNamespace(""), output)
 			return cmp.Or(out.Flush(), err)
 		},
 	}
@@ -93,12 +93,12 @@ Exits 0, 2 if one has failed or is overdue, and 1 if a record could not be read.
 	return cmd
 }
 
-func listLifeboats(ctx context.Context, w io.Writer, cluster *kube.Cluster, namespace string, output outputFormat) error {
-	records, unreadable, err := listRecords(ctx, cluster, namespace, lifeboat.Table(cluster.Typed.CoreV1().ConfigMaps(namespace)))
+func listLifeboats(cmd *cobra.Command, w io.Writer, cluster *kube.Cluster, namespace string, output outputFormat) error {
+	records, problems, err := listRecords(cmd, cluster, namespace, lifeboat.Table(cluster.Typed.CoreV1().ConfigMaps(namespace)))
 	if err != nil {
 		return err
 	}
-	list := lifeboatList{Lifeboats: []lifeboatView{}, Errors: unreadable}
+	list := lifeboatList{Lifeboats: []lifeboatView{}, Errors: problems}
 	var outcome error
 	for _, r := range records {
 		if list.Lifeboats = append(list.Lifeboats, lifeboatViewOf(r)); r.Status().State.NeedsPerson() {
@@ -153,6 +153,9 @@ func newLifeboatOrderCommand(action lifeboat.Action, short, effect string) *cobr
 			r, err := lifeboat.Steer(cmd.Context(), table, args[0], action, whoAmI(cmd.Context(), connected))
 			if err != nil {
 				return err
+			}
+			if err := checkDaemon(cmd, connected, cluster.ledgerNamespace("")); err != nil {
+				cmd.PrintErrln("pinwatch: warning: the order is stored, but only a daemon carries it out:", text.Terminal(err.Error()))
 			}
 			if output.isJSON() {
 				return printJSON(cmd.OutOrStdout(), lifeboatViewOf(r))

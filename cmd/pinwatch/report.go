@@ -22,6 +22,8 @@ type scanned struct {
 	incident.Scan
 	// notChecked says what the scan did not look at.
 	notChecked []string
+	// schedules are the unpaused Schedules of a check's QueueAtRisk finding.
+	schedules []string
 }
 
 // reportFlags say how scan and check print their findings.
@@ -86,6 +88,7 @@ func (r *reportFlags) print(ctx context.Context, stdout io.Writer, scans []scann
 type findingJSON struct {
 	incident.Finding
 	incident.Advice
+	Schedules []string `json:"schedules,omitempty"`
 	// Runs hides the finding's own, which are streamed.
 	Runs *struct{} `json:"runs,omitempty"`
 }
@@ -107,7 +110,7 @@ func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, carr
 	findings := 0
 	for i := range scans {
 		for _, f := range scans[i].Findings {
-			head, err := indentedJSON(findingJSON{Finding: f, Advice: f.Advice(incident.Wording{Flags: carried})}, "    ")
+			head, err := indentedJSON(findingJSON{Finding: f, Advice: scans[i].advice(f, carried), Schedules: scans[i].schedulesOf(f)}, "    ")
 			if err != nil {
 				return err
 			}

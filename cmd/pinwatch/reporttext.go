@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/pinwatch/pinwatch/detector"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -27,7 +28,7 @@ func printReportText(w io.Writer, scans []scanned, carried []string, runs func(*
 	_ = table.Flush()
 	for i := range scans {
 		for _, f := range scans[i].Findings {
-			printFindingText(w, f, carried, runs(&scans[i], f))
+			printFindingText(w, f, scans[i].advice(f, carried), runs(&scans[i], f))
 		}
 	}
 	for _, s := range scans {
@@ -46,7 +47,7 @@ func printReportText(w io.Writer, scans []scanned, carried []string, runs func(*
 }
 
 func buildText(f incident.Finding) string {
-	if f.Kind == incident.QueueAtRisk {
+	if f.Kind == incident.QueueAtRisk || f.Kind == detector.ActivityAtRisk {
 		return cmp.Or(text.Terminal(f.BuildID), "(all)")
 	}
 	return cmp.Or(text.Terminal(f.BuildID), "(unversioned)")
@@ -59,7 +60,7 @@ func countText(f incident.Finding) string {
 	return fmt.Sprint(f.Count)
 }
 
-func printFindingText(w io.Writer, f incident.Finding, carried []string, runs runSource) {
+func printFindingText(w io.Writer, f incident.Finding, advice incident.Advice, runs runSource) {
 	name := f.Version.String()
 	if f.BuildID == "" {
 		name = cmp.Or(f.Deployment, "task queues of no deployment")
@@ -95,7 +96,7 @@ func printFindingText(w io.Writer, f incident.Finding, carried []string, runs ru
 		fmt.Fprintf(w, "\n  Query: %s\n", text.Terminal(f.Query))
 	}
 	fmt.Fprintln(w)
-	printAdvice(w, "  ", f.Advice(incident.Wording{Flags: carried}))
+	printAdvice(w, "  ", advice)
 }
 
 // printAdvice writes each command on a line of its own, ready to copy.

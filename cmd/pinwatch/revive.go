@@ -33,10 +33,11 @@ no risk of a replay failure. The worker controller leaves it alone: delete it
 once the runs have finished. A version with worker groups gives a List, with a
 Deployment for each.
 
-It first warns, on stderr, if the workers would hang a deletion that is under
-way, or cannot start. It changes nothing, and calls no Temporal server. The
-manifest holds any literal secret that the template did.`,
-		Example: "  pinwatch rescue revive --deployment-name prod/crawler --build-id v1 --strict | kubectl apply -f -",
+It prints nothing and exits 1 if the workers cannot start, or would hang a
+deletion that is under way, or if it cannot look for such a deletion. It changes
+nothing, and calls no Temporal server. The manifest holds any literal secret
+that the template did.`,
+		Example: "  pinwatch rescue revive --deployment-name prod/crawler --build-id v1 | kubectl apply -f -",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := source.apply(cmd.Context(), cmd); err != nil {
@@ -65,7 +66,7 @@ manifest holds any literal secret that the template did.`,
 			}
 			var dangers []string
 			if hang, err := revive.HangWarning(cmd.Context(), connected, revival.Deployments[0].Namespace, request.Deployment); err != nil {
-				revival.Unverified = append(revival.Unverified, err.Error())
+				dangers = append(dangers, err.Error())
 			} else if hang != "" {
 				dangers = append(dangers, hang)
 			}
@@ -76,14 +77,14 @@ manifest holds any literal secret that the template did.`,
 				cmd.PrintErrln("pinwatch: warning:", text.Terminal(warning))
 			}
 			if strict && len(dangers) > 0 {
-				return errors.New("no manifest is printed, because of --strict: do as the first warning says, and run this again")
+				return errors.New("no manifest is printed, because of --strict: see to the first warning, and run this again. --strict=false prints it, to read or edit")
 			}
 			return printManifest(cmd.OutOrStdout(), revival.Deployments, output == "json")
 		},
 	}
 	source.addTo(cmd)
 	flags := cmd.Flags()
-	flags.BoolVar(&strict, "strict", false, "print nothing and exit 1 if the workers would hang a deletion or cannot start; for use in a pipe")
+	flags.BoolVar(&strict, "strict", true, "print nothing and exit 1 if the workers may hang a deletion or cannot start; with --strict=false, only warn")
 	flags.StringVar(&request.Deployment, "deployment-name", "", "the worker deployment's name in Temporal (required, or give --incident)")
 	flags.StringVar(&request.BuildID, "build-id", "", "the build to run again (required, or give --incident)")
 	flags.StringVar(&request.Address, "address", "", "prefer the template that was kept for this Temporal address")

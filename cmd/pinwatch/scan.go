@@ -27,7 +27,8 @@ func newScanCommand() *cobra.Command {
 deleted, has no workers or cannot replay them, or because nobody serves their
 task queue. It only reads, and needs no Kubernetes.
 
-Exits 0 if there are none, 2 if there are, and 1 if the scan was incomplete.`,
+Exits 0 if there are none, 2 if there are, and 1 if the scan was incomplete, or
+if no namespace was chosen and the deployments may be in another.`,
 		Example: `  pinwatch scan --address temporal:7233 -n payments -n billing
   pinwatch scan --profile prod --all -o json`,
 		Args: cobra.NoArgs,
@@ -55,7 +56,8 @@ Exits 0 if there are none, 2 if there are, and 1 if the scan was incomplete.`,
 				defer client.Close()
 				group.Go(func() {
 					result := detector.ScanWithQueues(ctx, client, options, taskQueues)
-					scans[i] = scanned{client, result, notChecked(result, options)}
+					result.Err = connection.withNamespaceConfirmed(ctx, client, result.Err)
+					scans[i] = scanned{client: client, Scan: result, notChecked: notChecked(result, options)}
 				})
 			}
 			group.Wait()
@@ -67,12 +69,12 @@ Exits 0 if there are none, 2 if there are, and 1 if the scan was incomplete.`,
 	report.addTo(cmd)
 	cmd.Flags().DurationVar(&options.Grace, "grace", config.Default().Detector.Grace, "how long work may wait for a worker before that is a finding")
 	cmd.Flags().StringArrayVar(&taskQueues, "task-queue", nil, "also check this task queue, even if no version has it (repeatable)")
-	cmd.Flags().BoolVar(&options.AllQueues, "all-queues", false, "also check the queues of runs that have never completed a task")
+	cmd.Flags().BoolVar(&options.AllQueues, "all-queues", true, "check the queues of runs that have never completed a task, even if no version has them")
 	return cmd
 }
 
 func notChecked(scan incident.Scan, options detector.Options) []string {
-	gaps := []string{"task queues that no existing version has, such as those of a deleted deployment (add --all-queues or --task-queue)"}
+	gaps := []string{"task queues that no existing version has, such as those of a deleted deployment (leave out --all-queues=false, or add --task-queue)"}
 	if options.AllQueues {
 		gaps = []string{"task queues that no existing version has and where no new run waits, such as those for activities (add --task-queue)"}
 	}

@@ -12,10 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
-
-	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // storable are the flags that a stored environment may set. It can hold any flag of the
@@ -30,7 +27,7 @@ var storable = []string{
 // environments are what `temporal env` stores: values by flag, by environment.
 type environments map[string]map[string]string
 
-// applyEnvironment gives the values of the selected environment to the flags that have none.
+// applyEnvironment gives the values of the selected environment, or else of the default one, to the flags that have none.
 func (t *temporalFlags) applyEnvironment() error {
 	for _, flag := range []string{"env", "env-file"} {
 		if t.flags.Changed(flag) && t.flags.Lookup(flag).Value.String() == "" {
@@ -39,31 +36,32 @@ func (t *temporalFlags) applyEnvironment() error {
 	}
 	name, file := t.selected("env"), t.selected("env-file")
 	path := cmp.Or(file, defaultEnvFile())
-	all, err := readEnvironments(path)
-	if file == "" && errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	if name == "" && file == "" {
-		t.noteUnselected(all["default"], err)
-		return nil
-	}
-	if err != nil {
+	stored, err := readEnvironments(path)
+	switch {
+	case err == nil, file == "" && errors.Is(err, fs.ErrNotExist):
+	case name == "" && file == "":
+		t.unread = append(t.unread, err)
+	default:
 		return err
 	}
 	name = cmp.Or(name, "default")
-	values, found := all[name]
+	values, found := stored.Env[name]
 	switch {
 	case found:
 	case name != "default":
-		return all.lack(name, path)
-	case file != "":
-		t.unread = all.lack(name, path)
+		return stored.Env.lack(name, path)
+	case file != "", misspeltDefault(stored.Env) != "":
+		t.unread = append(t.unread, stored.Env.lack(name, path))
+	default:
+		t.unread = append(t.unread, stored.misplaced(path))
 	}
 
 	t.stored = map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if !slices.Contains(storable, key) {
-			t.noteMisspelling(name, key)
+			if meant := meantKey(key); meant != "" {
+				t.unread = append(t.unread, fmt.Errorf("the environment %q has the key %q: did you mean %q?", name, key, meant))
+			}
 		} else if !t.flags.Changed(key) {
 			// Only a boolean can fail, and its error would repeat the value.
 			if t.flags.Set(key, values[key]) != nil {
@@ -73,29 +71,6 @@ func (t *temporalFlags) applyEnvironment() error {
 		}
 	}
 	return nil
-}
-
-func (t *temporalFlags) noteMisspelling(environment, key string) {
-	for _, meant := range []string{"address", "namespace"} {
-		if levenshtein.ComputeDistance(strings.ToLower(key), meant) <= 2 {
-			t.unread = fmt.Errorf("the environment %q has the key %q: did you mean %q?", environment, key, meant)
-		}
-	}
-}
-
-// noteUnselected warns where the temporal CLI, which applies the default environment unasked, may go elsewhere.
-func (t *temporalFlags) noteUnselected(values map[string]string, unreadable error) {
-	keys := slices.DeleteFunc(slices.Clone(storable), func(key string) bool { return values[key] == "" || t.flags.Changed(key) })
-	var note string
-	switch {
-	case unreadable != nil:
-		note = "no stored environment is used: " + unreadable.Error()
-	case len(keys) > 0:
-		note = fmt.Sprintf("the temporal CLI would take %s from its stored default environment; add --env default to do the same", strings.Join(keys, ", "))
-	default:
-		return
-	}
-	fmt.Fprintln(t.cmd.ErrOrStderr(), text.Terminal("pinwatch: "+note))
 }
 
 // defaultEnvFile is under .config on every system, unlike the file of profiles.
@@ -109,18 +84,41 @@ func defaultEnvFile() string {
 
 var yamlLine = regexp.MustCompile(`line \d+`)
 
-func readEnvironments(path string) (environments, error) {
-	data, err := os.ReadFile(path)
+// environmentsFile is the file that holds them.
+type environmentsFile struct {
+	Env    environments
+	Others map[string]yaml.Node `yaml:",inline"`
+}
+
+func readEnvironments(path string) (environmentsFile, error) {
+	data, err := readSettingsFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("reading the stored environments: %w", err)
+		return environmentsFile{}, fmt.Errorf("reading the stored environments: %w", err)
 	}
-	var file struct{ Env environments }
-	if err := yaml.Unmarshal(data, &file); err != nil {
+	var document yaml.Node
+	var file environmentsFile
+	if err = yaml.Unmarshal(data, &document); err == nil {
+		if err := checkYAMLLimits(&document); err != nil {
+			return file, fmt.Errorf("%s is not read: %w. Mend it, or choose another file with --env-file", path, err)
+		}
+		err = document.Decode(&file)
+	}
+	if err != nil {
 		// The parser quotes what it could not read, which may be a key.
-		return nil, fmt.Errorf(`%s is not UTF-8 YAML as "temporal env set" writes it, env: {NAME: {FLAG: VALUE}}; see %s`,
+		return environmentsFile{}, fmt.Errorf(`%s is not UTF-8 YAML as "temporal env set" writes it, env: {NAME: {FLAG: VALUE}}; see %s`,
 			path, cmp.Or(yamlLine.FindString(err.Error()), "its encoding"))
 	}
-	return file.Env, nil
+	return file, nil
+}
+
+// misplaced describes a key outside env that may be meant for the default environment.
+func (f environmentsFile) misplaced(path string) error {
+	for _, key := range slices.Sorted(maps.Keys(f.Others)) {
+		if resembles(key, "env") || resembles(key, "environment") || resembles(key, "default") || meantKey(key) != "" {
+			return fmt.Errorf("%s has the unknown key %q: its form is env: {default: {FLAG: VALUE}}", path, key)
+		}
+	}
+	return nil
 }
 
 func (e environments) lack(name, path string) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -23,7 +24,7 @@ import (
 )
 
 // temporalFlags choose a Temporal namespace as the temporal CLI does. In order of
-// precedence: a flag, the selected `temporal env`, a variable, the profile.
+// precedence: a flag, the selected or the default `temporal env`, a variable, the profile.
 type temporalFlags struct {
 	cmd   *cobra.Command
 	flags *pflag.FlagSet
@@ -31,10 +32,12 @@ type temporalFlags struct {
 	env, envFile string
 	// stored names the flags that the selected environment has set.
 	stored map[string]bool
-	// unread is a setting that gave nothing. It is an error if a default would take its place.
-	unread error
+	// unread describes the settings that gave nothing, and may hold nils. They are an error if a default would take their place.
+	unread []error
 	// namespaceDefaulted is set once no setting has been found to name a namespace.
 	namespaceDefaulted bool
+	// deadline is when --command-timeout passes.
+	deadline time.Time
 	// incident is set for a command that takes --incident, whose address is used if no setting gives one.
 	incident *incidentFlag
 
@@ -43,7 +46,7 @@ type temporalFlags struct {
 	load                       envconfig.LoadClientConfigProfileOptions
 	tls, skipHostVerification  bool
 	cert, key, ca              pemFlags
-	serverName                 string
+	extraCAPath, serverName    string
 	commandTimeout             time.Duration
 	callTimeout                time.Duration
 	visibilityRPS              float64
@@ -71,7 +74,7 @@ func (p *pemFlags) read(path string, data []byte) ([]byte, error) {
 	case strings.Contains(path, "-----BEGIN"):
 		return nil, fmt.Errorf("--%[1]s-path takes a file name: give PEM to --%[1]s-data", p.name)
 	}
-	data, err := os.ReadFile(path)
+	data, err := readSettingsFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("--%s-path: %w", p.name, err)
 	}
@@ -82,12 +85,12 @@ func (t *temporalFlags) addTo(cmd *cobra.Command) {
 	defaults := config.Default().Temporal
 	f := cmd.Flags()
 	t.cmd, t.flags = cmd, f
-	f.StringVar(&t.address, "address", "", `Temporal's gRPC endpoint (default: TEMPORAL_ADDRESS, the profile, or "localhost:7233")`)
-	f.StringArrayVarP(&t.namespaces, "namespace", "n", nil, `Temporal namespace (default: TEMPORAL_NAMESPACE, the profile, or "default")`)
+	f.StringVar(&t.address, "address", "", `Temporal's gRPC endpoint (default: the stored environment, TEMPORAL_ADDRESS, the profile, or "localhost:7233")`)
+	f.StringArrayVarP(&t.namespaces, "namespace", "n", nil, `Temporal namespace (default: the stored environment, TEMPORAL_NAMESPACE, the profile, or "default")`)
 	f.StringVar(&t.apiKey, "api-key", "", "API key (TEMPORAL_API_KEY keeps it out of the process list)")
 	f.StringVar(&t.authority, "client-authority", "", "gRPC :authority header")
 	f.StringArrayVar(&t.headers, "grpc-meta", nil, "header for every call, as KEY=VALUE (repeatable)")
-	f.StringVar(&t.env, "env", "", `environment stored by "temporal env" (default: TEMPORAL_ENV, or none)`)
+	f.StringVar(&t.env, "env", "", `environment stored by "temporal env" (default: TEMPORAL_ENV, or "default")`)
 	f.StringVar(&t.envFile, "env-file", "", "file of the stored environments (default: TEMPORAL_ENV_FILE, or ~/.config/temporalio/temporal.yaml)")
 	f.StringVar(&t.load.ConfigFileProfile, "profile", "", "profile in the temporal CLI's config file")
 	f.StringVar(&t.load.ConfigFilePath, "config-file", "", "the temporal CLI's TOML config file")
@@ -97,6 +100,7 @@ func (t *temporalFlags) addTo(cmd *cobra.Command) {
 	t.cert.addTo(f, "tls-cert", "client certificate")
 	t.key.addTo(f, "tls-key", "client certificate's key")
 	t.ca.addTo(f, "tls-ca", "server's CA certificate")
+	f.StringVar(&t.extraCAPath, "tls-extra-ca-path", "", "file of more CA certificates to trust, which need not exist; for a mounted Secret's optional ca.crt")
 	f.StringVar(&t.serverName, "tls-server-name", "", "name to expect in the server's certificate")
 	f.BoolVar(&t.skipHostVerification, "tls-disable-host-verification", false, "do not verify the server's certificate")
 	f.DurationVar(&t.commandTimeout, "command-timeout", 0, "time limit of the whole command (default: none)")
@@ -104,16 +108,34 @@ func (t *temporalFlags) addTo(cmd *cobra.Command) {
 	f.Float64Var(&t.visibilityRPS, "visibility-rps", defaults.VisibilityRPS, "visibility calls a second; the limits on other calls scale with it")
 }
 
-// context applies --command-timeout to the command's context.
+// context applies --command-timeout to the command's context. The time runs from the first call.
 func (t *temporalFlags) context(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	if t.commandTimeout <= 0 {
 		return context.WithCancel(cmd.Context())
 	}
-	return context.WithTimeoutCause(cmd.Context(), t.commandTimeout, fmt.Errorf("--command-timeout of %s has passed", t.commandTimeout))
+	if t.deadline.IsZero() {
+		t.deadline = time.Now().Add(t.commandTimeout)
+	}
+	return context.WithDeadlineCause(cmd.Context(), t.deadline, fmt.Errorf("--command-timeout of %s has passed", t.commandTimeout))
 }
 
-// client returns a client for the one namespace. It has not dialled yet.
+// client returns a client for the one namespace, or the error of confirmNamespace.
 func (t *temporalFlags) client() (*temporal.Client, error) {
+	client, err := t.unconfirmedClient()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := t.context(t.cmd)
+	defer cancel()
+	if err := t.confirmNamespace(ctx, client); err != nil {
+		client.Close()
+		return nil, explainStop(ctx, err)
+	}
+	return client, nil
+}
+
+// unconfirmedClient is for a command that calls confirmNamespace itself. It has not dialled yet.
+func (t *temporalFlags) unconfirmedClient() (*temporal.Client, error) {
 	if len(t.namespaces) > 1 {
 		return nil, errors.New("this command takes one --namespace")
 	}
@@ -124,7 +146,7 @@ func (t *temporalFlags) client() (*temporal.Client, error) {
 	return clients[0], nil
 }
 
-// clients returns a client for each namespace, and at least one.
+// clients returns a client for each namespace, and at least one. None is confirmed.
 func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 	if !(t.visibilityRPS > 0 && t.visibilityRPS <= 1e6) || t.callTimeout <= 0 {
 		return nil, errors.New("--visibility-rps and --call-timeout must be above 0, and the rate at most 1000000")
@@ -143,8 +165,9 @@ func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 	if t.incident != nil && t.address+profile.Address == "" {
 		recorded = t.incident.Address
 	}
-	if t.unread != nil && (t.address+profile.Address == "" || len(t.namespaces) == 0 && profile.Namespace == "") {
-		return nil, t.unread
+	defaulted := t.address+profile.Address == "" || len(t.namespaces) == 0 && profile.Namespace == ""
+	if err := t.reportUnread(defaulted); err != nil {
+		return nil, err
 	}
 	given := strings.TrimSpace(cmp.Or(t.address, profile.Address, recorded, "localhost:7233"))
 	scheme, _, _ := strings.Cut(strings.ToLower(given), "://")
@@ -181,9 +204,22 @@ func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 	return clients, nil
 }
 
+// reportUnread fails if the address or the namespace is a default, and otherwise only warns.
+func (t *temporalFlags) reportUnread(defaulted bool) error {
+	if defaulted {
+		return errors.Join(t.unread...)
+	}
+	for _, err := range t.unread {
+		if err != nil {
+			t.cmd.PrintErrln("pinwatch: warning:", text.Terminal(err.Error()))
+		}
+	}
+	return nil
+}
+
 func (t *temporalFlags) credentials(profile envconfig.ClientConfigProfile) (temporal.Credentials, error) {
 	tls := cmp.Or(profile.TLS, &envconfig.ClientConfigTLS{})
-	tlsFlags := t.cert.path+t.cert.data+t.key.path+t.key.data+t.ca.path+t.ca.data+t.serverName != "" || t.skipHostVerification
+	tlsFlags := t.cert.path+t.cert.data+t.key.path+t.key.data+t.ca.path+t.ca.data+t.extraCAPath+t.serverName != "" || t.skipHostVerification
 	creds := temporal.Credentials{
 		APIKey:               cmp.Or(t.apiKey, profile.APIKey),
 		TLS:                  profile.TLS != nil,
@@ -211,15 +247,39 @@ func (t *temporalFlags) credentials(profile envconfig.ClientConfigProfile) (temp
 	creds.Cert, certErr = t.cert.read(tls.ClientCertPath, tls.ClientCertData)
 	creds.Key, keyErr = t.key.read(tls.ClientKeyPath, tls.ClientKeyData)
 	creds.CA, caErr = t.ca.read(tls.ServerCACertPath, tls.ServerCACertData)
-	if err := errors.Join(certErr, keyErr, caErr); err != nil {
+	extraCA, extraErr := t.extraCA()
+	if err := errors.Join(certErr, keyErr, caErr, extraErr); err != nil {
 		return creds, err
 	}
+	creds.CA = joinPEM(creds.CA, extraCA)
 	// To the temporal CLI these two only adjust TLS, and a stored environment was written for it.
 	typed := func(name string) bool { return t.flags.Changed(name) && !t.stored[name] }
 	if !creds.TLS && creds.APIKey == "" && len(creds.Cert)+len(creds.Key)+len(creds.CA) == 0 && !typed("tls-server-name") && !typed("tls-disable-host-verification") {
 		creds.Plaintext = true
 	}
 	return creds, creds.Validate()
+}
+
+// extraCA returns the content of --tls-extra-ca-path, or nothing if there is no such file.
+func (t *temporalFlags) extraCA() ([]byte, error) {
+	if t.extraCAPath == "" || missing(t.extraCAPath) != nil {
+		return nil, nil
+	}
+	data, err := readSettingsFile(t.extraCAPath)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-extra-ca-path: %w", err)
+	}
+	return data, nil
+}
+
+// joinPEM allows for a byte order mark, and for a file with no final newline.
+func joinPEM(files ...[]byte) (joined []byte) {
+	for _, file := range files {
+		if file = bytes.TrimSpace(bytes.TrimPrefix(file, []byte("\ufeff"))); len(file) > 0 {
+			joined = append(append(joined, file...), '\n')
+		}
+	}
+	return joined
 }
 
 // selectors are the variables that say where the settings are, by the flag that each stands for.
@@ -240,7 +300,7 @@ func (t *temporalFlags) carried() (words []string) {
 		"tls", "tls-cert-path", "tls-key-path", "tls-ca-path", "tls-server-name", "tls-disable-host-verification",
 	} {
 		switch flag := t.flags.Lookup(name); {
-		case t.stored[name]: // --env brings it.
+		case t.stored[name]: // The environment brings it.
 		case !flag.Changed:
 			if value := t.selectedByVariable(name); value != "" {
 				words = append(words, "--"+name, value)
@@ -251,6 +311,10 @@ func (t *temporalFlags) carried() (words []string) {
 			// The temporal CLI overlooks --env=NAME, so these are two words.
 			words = append(words, "--"+name, flag.Value.String())
 		}
+	}
+	// The temporal CLI takes one file of authorities, and has no flag for another.
+	if t.extraCAPath != "" && missing(t.extraCAPath) == nil && t.ca.path+t.ca.data == "" {
+		words = append(words, "--tls-ca-path", t.extraCAPath)
 	}
 	return words
 }

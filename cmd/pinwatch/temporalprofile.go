@@ -13,6 +13,16 @@ import (
 	"go.temporal.io/sdk/contrib/envconfig"
 )
 
+// profilesFile is the temporal CLI's config file, as far as its library does not read it.
+type profilesFile struct {
+	Profile map[string]struct{ OAuth login }
+}
+
+type login struct {
+	AccessToken string    `toml:"access_token"`
+	ExpiresAt   time.Time `toml:"expires_at"`
+}
+
 // The parser quotes what it could not read, which may be a key.
 var errNotTOML = errors.New(`the temporal CLI's config file is not valid TOML: "temporal config list" shows where`)
 
@@ -25,22 +35,58 @@ func (t *temporalFlags) profile() (profile envconfig.ClientConfigProfile, err er
 	if err := missing(t.load.ConfigFilePath); err != nil {
 		return profile, fmt.Errorf("--config-file: %w", err)
 	}
-	if err := missing(t.selected("config-file")); err != nil && !t.load.DisableFile {
-		t.unread = fmt.Errorf("TEMPORAL_CONFIG_FILE: %w", err)
+	name := cmp.Or(t.selected("profile"), envconfig.DefaultConfigFileProfile)
+	load := t.load
+	var file profilesFile
+	if !load.DisableFile {
+		var source string
+		if source, file, err = t.readProfiles(name); err != nil {
+			return profile, err
+		}
+		// Given no data at all, the library would read the file itself.
+		load.ConfigFilePath, load.ConfigFileData = "", []byte(source+"\n")
 	}
-	profile, err = envconfig.LoadClientConfigProfile(t.load)
+	profile, err = envconfig.LoadClientConfigProfile(load)
 	if err != nil && strings.Contains(err.Error(), "failed parsing config") {
 		return profile, errNotTOML
 	} else if err != nil {
 		return profile, fmt.Errorf("reading the temporal CLI's settings: %w", err)
 	}
-	if !t.load.DisableEnv {
+	if !load.DisableEnv {
 		applyOlderVariables(&profile)
+		t.unread = append(t.unread, misspeltVariable())
 	}
-	if !t.load.DisableFile && t.apiKey == "" {
-		err = t.applyLogin(&profile)
+	if t.apiKey == "" {
+		err = file.Profile[name].OAuth.apply(&profile, name)
 	}
 	return profile, err
+}
+
+// readProfiles reads the config file within its limits, and notes what it has in vain for the named profile.
+func (t *temporalFlags) readProfiles(name string) (source string, file profilesFile, err error) {
+	path := cmp.Or(t.selected("config-file"), envconfig.DefaultConfigFilePath())
+	data, err := readSettingsFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if t.selected("config-file") != "" {
+			t.unread = append(t.unread, fmt.Errorf("TEMPORAL_CONFIG_FILE: %w", err))
+		}
+		return "", file, nil
+	} else if err != nil {
+		return "", file, fmt.Errorf("reading the temporal CLI's settings: %w", err)
+	}
+	source = string(data)
+	if err := checkTOMLLimits(source); err != nil {
+		return "", file, fmt.Errorf("%s is not read: %w. Mend it, or pass --disable-config-file", path, err)
+	}
+	keys, err := toml.Decode(source, &file)
+	if err != nil {
+		return "", file, errNotTOML
+	}
+	t.unread = append(t.unread, misplacedInTOML(keys, path, name))
+	if other := misspeltDefault(file.Profile); other != "" && name == envconfig.DefaultConfigFileProfile {
+		t.unread = append(t.unread, fmt.Errorf("%s has the profile %q: did you mean %q?", path, other, name))
+	}
+	return source, file, nil
 }
 
 // missing returns an error if a file is named and does not exist.
@@ -64,26 +110,13 @@ func applyOlderVariables(profile *envconfig.ClientConfigProfile) {
 	apply("TEMPORAL_TLS_CA", &tls.ServerCACertPath, &tls.ServerCACertData)
 }
 
-// applyLogin makes the profile's OAuth access token its API key. It never renews the token:
-// that can revoke the stored refresh token, and pinwatch does not write to the user's file.
-func (t *temporalFlags) applyLogin(profile *envconfig.ClientConfigProfile) error {
-	var file struct {
-		Profile map[string]struct {
-			OAuth struct {
-				AccessToken string    `toml:"access_token"`
-				ExpiresAt   time.Time `toml:"expires_at"`
-			}
-		}
-	}
-	_, err := toml.DecodeFile(cmp.Or(t.selected("config-file"), envconfig.DefaultConfigFilePath()), &file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return errNotTOML
-	}
-	name := cmp.Or(t.selected("profile"), envconfig.DefaultConfigFileProfile)
-	switch login := file.Profile[name].OAuth; {
-	case login.AccessToken == "":
-	case login.ExpiresAt.IsZero() || time.Now().Before(login.ExpiresAt):
-		profile.APIKey = login.AccessToken
+// apply makes the access token the profile's API key. It never renews the token: that
+// can revoke the stored refresh token, and pinwatch does not write to the user's file.
+func (l login) apply(profile *envconfig.ClientConfigProfile, name string) error {
+	switch {
+	case l.AccessToken == "":
+	case l.ExpiresAt.IsZero() || time.Now().Before(l.ExpiresAt):
+		profile.APIKey = l.AccessToken
 	case profile.APIKey == "":
 		return fmt.Errorf(`the OAuth token of the profile %q has expired: run a command such as "temporal workflow count" with that profile, which renews it`, name)
 	}

@@ -48,7 +48,8 @@ func newVersionsCommand() *cobra.Command {
 For one deployment, also say what holds each version open. It only reads, and
 needs Kubernetes only for --templates.
 
-Exits 0, or 1 if the list is incomplete.`,
+Exits 0, or 1 if the list is incomplete, or if no namespace was chosen and the
+deployments may be in another.`,
 		Example: `  pinwatch versions --address temporal:7233 -n payments -n billing
   pinwatch versions -n payments --deployment-name prod/crawler`,
 		Args: cobra.NoArgs,
@@ -72,7 +73,10 @@ Exits 0, or 1 if the list is incomplete.`,
 			var group sync.WaitGroup
 			for i, client := range clients {
 				defer client.Close()
-				group.Go(func() { inventories[i] = inventory.Take(ctx, client, options) })
+				group.Go(func() {
+					inventories[i] = inventory.Take(ctx, client, options)
+					inventories[i].Err = connection.withNamespaceConfirmed(ctx, client, inventories[i].Err)
+				})
 			}
 			group.Wait()
 			report := newVersionsReport(ctx, inventories, limit, connection.carried())

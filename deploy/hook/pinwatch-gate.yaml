@@ -8,7 +8,7 @@ pinwatchGate:
   temporalNamespace: payments
   workerDeployment: crawler              # the object's name; or deploymentName, its whole name in Temporal
   # apiKeySecretRef: {name: temporal, key: api-key}
-  # mutualTLSSecretRef: {name: temporal} # tls.crt and tls.key
+  # mutualTLSSecretRef: {name: temporal} # tls.crt, tls.key, and ca.crt if it has one
   # caCertSecretRef: {name: temporal}    # ca.crt
   # extraArgs: [--tls-server-name=temporal.example.com]
   # imagePullSecrets: [{name: registry}]
@@ -71,6 +71,7 @@ spec:
             {{- if $gate.mutualTLSSecretRef }}
             - --tls-cert-path=/secrets/client/tls.crt
             - --tls-key-path=/secrets/client/tls.key
+            - --tls-extra-ca-path=/secrets/client/ca.crt
             {{- end }}
             {{- if $gate.caCertSecretRef }}
             - --tls-ca-path=/secrets/ca/ca.crt
@@ -102,9 +103,15 @@ spec:
       volumes:
         {{- with $gate.mutualTLSSecretRef }}
         - name: client
-          secret:
-            secretName: {{ quote .name }}
-            items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+          projected:
+            sources:
+              - secret:
+                  name: {{ quote .name }}
+                  items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+              - secret:
+                  name: {{ quote .name }}
+                  items: [{key: ca.crt, path: ca.crt}]
+                  optional: true
         {{- end }}
         {{- with $gate.caCertSecretRef }}
         - name: ca

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/release"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
@@ -49,7 +50,9 @@ type lane struct {
 	running atomic.Bool
 	// pinned holds the versions that had runs in the last round. Leaving them out
 	// of the listing makes it one call.
-	pinned   []incident.Version
+	pinned []incident.Version
+	// zeros holds the deployments whose annotation waits for a zero to be believed.
+	zeros    map[incident.Version]pinned.Zero
 	failures retry.Log
 }
 
@@ -81,7 +84,7 @@ func Run(ctx context.Context, o Options) {
 			if (all || !known) && l.running.CompareAndSwap(false, true) {
 				rounds.Go(func() {
 					defer l.running.Store(false)
-					l.failures.Warn(ctx, o.Logger, l.round(ctx, o, route, twds), "could not update the counts of open pinned runs; retrying",
+					l.failures.Warn(ctx, o.Logger, l.update(ctx, o, route, twds), "could not update the counts of open pinned runs; retrying",
 						"temporal_address", route.Address, "temporal_namespace", route.Namespace)
 				})
 			}
@@ -107,6 +110,21 @@ func group(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
 	return groups
 }
 
+// update makes a round, and a second one if that lets a new zero be believed before the next is scheduled.
+func (l *lane) update(ctx context.Context, o Options, route targets.Route, twds []*kube.TWD) error {
+	err := l.round(ctx, o, route, twds)
+	var due time.Time
+	for _, zero := range l.zeros {
+		if zero.Pending() && zero.Due().After(due) {
+			due = zero.Due()
+		}
+	}
+	if err != nil || due.IsZero() || o.Schedule.Next(time.Now()).Before(due) || !retry.Sleep(ctx, time.Until(due), nil) {
+		return err
+	}
+	return l.round(ctx, o, route, group(o.Watcher.Sites())[route])
+}
+
 func (l *lane) round(ctx context.Context, o Options, route targets.Route, twds []*kube.TWD) (err error) {
 	var client *temporal.Client
 	if route.Tenant != "" {
@@ -118,11 +136,29 @@ func (l *lane) round(ctx context.Context, o Options, route targets.Route, twds [
 	for _, t := range twds {
 		totals[t.Deployment()] = &total{}
 	}
+	counts := pinned.Begin(ctx, client, l.zeros)
 	err = l.count(ctx, client, totals)
+	err = cmp.Or(err, l.doubtZeros(counts, twds, totals))
 	for _, t := range twds {
 		if value := totals[t.Deployment()].annotation(t.PinnedRuns); value != t.PinnedRuns && !o.Release.Released(ctx, t.Namespace) {
 			err = cmp.Or(err, o.Cluster.Annotate(ctx, &t.Meta, kube.PinnedRunsAnnotation, value))
 		}
+	}
+	return err
+}
+
+// doubtZeros marks as partial each total that would clear an annotation, until its zero is believed.
+func (l *lane) doubtZeros(counts pinned.Round, twds []*kube.TWD, totals map[string]*total) (err error) {
+	l.zeros = map[incident.Version]pinned.Zero{}
+	for _, t := range twds {
+		sum, deployment := totals[t.Deployment()], incident.Version{Deployment: t.Deployment()}
+		if t.PinnedRuns == "" || sum.runs > 0 || sum.partial {
+			continue
+		}
+		zero, stale := counts.None(deployment)
+		l.zeros[deployment] = zero
+		sum.partial = !zero.Believed()
+		err = cmp.Or(err, stale)
 	}
 	return err
 }
@@ -141,9 +177,9 @@ func (l *lane) count(ctx context.Context, client *temporal.Client, totals map[st
 			continue
 		}
 		if failures < maxFailures {
-			pinned, countErr := client.CountPinned(ctx, v)
+			open, countErr := client.CountPinned(ctx, v)
 			if countErr == nil {
-				if t.runs += pinned.Count; pinned.Count > 0 {
+				if t.runs += open.Count; open.Count > 0 {
 					l.pinned = append(l.pinned, v)
 				}
 				continue

@@ -4,12 +4,18 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 )
 
 // HangWarning says that the revived workers would hang a deletion. It is empty if they would not.
 func HangWarning(ctx context.Context, cluster *kube.Cluster, tenant, deployment string) (string, error) {
-	twds, err := cluster.ListTWDs(ctx, []string{tenant})
+	// The template may be another Kubernetes namespace's than the one that the deployment is named after.
+	namespaces := []string{tenant}
+	if owner, named := incident.DeploymentName(deployment).Tenant(); named && owner != tenant {
+		namespaces = append(namespaces, owner)
+	}
+	twds, err := cluster.ListTWDs(ctx, namespaces)
 	if err != nil {
 		return "", fmt.Errorf("could not check whether the deployment is being deleted, which these workers would hang: %w", err)
 	}

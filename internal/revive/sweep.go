@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -25,6 +26,8 @@ type entry struct {
 	// spacing is how many retry intervals the last wait had.
 	spacing int
 	last    verdict
+	// zero is the counts that found no run of a version which does not exist.
+	zero pinned.Zero
 }
 
 // verdict is what Temporal said of a version whose child is gone.
@@ -33,11 +36,11 @@ type verdict int
 const (
 	// needed is a version that exists, or that could not be checked.
 	needed verdict = iota
-	// absent is a version that does not exist. Its runs are counted only at the
-	// next check, so that visibility has the time to show the last ones.
+	// absent is a version that does not exist. Its runs are counted at the next check.
 	absent
 	// inUse is a version that had runs at the last count, or that exists though its deployment does not list it.
 	inUse
+	// unneeded is a version that does not exist, and whose count found no run. Its template goes once that zero is believed.
 	unneeded
 )
 
@@ -109,7 +112,7 @@ func (k *Keeper) isDue(e *entry, hasChild bool) bool {
 	defer k.mu.Unlock()
 	switch {
 	case hasChild:
-		e.due, e.spacing, e.last = time.Time{}, 0, needed
+		e.due, e.spacing, e.last, e.zero = time.Time{}, 0, needed, pinned.Zero{}
 		return false
 	case e.due.IsZero():
 		e.due = time.Now()
@@ -122,31 +125,49 @@ func (k *Keeper) isDue(e *entry, hasChild bool) bool {
 // needs, and doubles the others' wait.
 func (k *Keeper) check(ctx context.Context, client *temporal.Client, entries []*entry) {
 	last := map[incident.Version]verdict{}
+	zeros := map[incident.Version]pinned.Zero{}
 	started := time.Now()
 	k.mu.Lock()
 	for _, e := range entries {
 		if other, seen := last[e.version()]; !seen || e.last < other {
-			last[e.version()] = e.last
+			last[e.version()], zeros[e.version()] = e.last, e.zero
 		}
 	}
 	k.mu.Unlock()
 
+	counts := pinned.Begin(ctx, client, zeros)
 	verdicts := judge(ctx, client, last)
 	for _, e := range entries {
 		v := verdicts[e.version()]
-		if v == unneeded && k.drop(ctx, e) {
+		var zero pinned.Zero
+		if v == unneeded {
+			var stale error
+			zero, stale = counts.None(e.version())
+			k.dropFailures.Warn(ctx, k.o.Logger, stale, "could not tell whether a pod template is still needed; keeping it", "deployment", e.Deployment, "build_id", e.BuildID)
+		}
+		if zero.Believed() && k.drop(ctx, e) {
 			continue
 		}
 		k.mu.Lock()
+		e.last, e.zero = v, zero
 		// A later due time is that of a teardown which ended during the check.
-		if e.last = min(v, inUse); !e.due.IsZero() && !e.due.After(started) {
-			if e.spacing = min(max(1, 2*e.spacing), longIntervals); v == absent {
-				e.spacing = 1
-			}
-			e.due = time.Now().Add(time.Duration(e.spacing) * k.o.Config.Teardown.RetryInterval)
+		if !e.due.IsZero() && !e.due.After(started) {
+			e.postpone(k.o.Config.Teardown.RetryInterval)
 		}
 		k.mu.Unlock()
 	}
+}
+
+// postpone sets the next check: when a new zero can be believed, or else after twice the last wait.
+func (e *entry) postpone(retryInterval time.Duration) {
+	if e.zero.Pending() && e.zero.Due().After(time.Now()) {
+		e.due = e.zero.Due()
+		return
+	}
+	if e.spacing = min(max(1, 2*e.spacing), longIntervals); e.last == absent {
+		e.spacing = 1
+	}
+	e.due = time.Now().Add(time.Duration(e.spacing) * retryInterval)
 }
 
 // judge gives a verdict on each version, given the last one. It costs one call a
@@ -169,7 +190,7 @@ func judge(ctx context.Context, client *temporal.Client, last map[incident.Versi
 		switch {
 		case before == needed && !slices.Contains(listed[v.Deployment], v.BuildID):
 			verdicts[v] = absent // The summaries can be wrong, so the next check asks for the version itself.
-		case before == absent:
+		case before == absent, before == unneeded:
 			newlyGone = append(newlyGone, v)
 		case before == inUse:
 			toCount = append(toCount, v)
@@ -184,11 +205,11 @@ func judge(ctx context.Context, client *temporal.Client, last map[incident.Versi
 		toCount = append(toCount, newlyGone...)
 	}
 	for _, v := range toCount {
-		pinned, err := client.CountPinned(ctx, v)
+		open, err := client.CountPinned(ctx, v)
 		if err != nil {
 			return verdicts
 		}
-		if verdicts[v] = inUse; pinned.Count == 0 {
+		if verdicts[v] = inUse; open.Count == 0 {
 			unpinned = append(unpinned, v)
 		}
 	}

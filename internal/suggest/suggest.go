@@ -1,5 +1,5 @@
-// Package suggest finds what a person meant by a deployment or a build that Temporal does not know.
-// It only reads, and what it cannot read it leaves out.
+// Package suggest finds what a person meant by a deployment or a build that Temporal does not know,
+// or by naming no namespace. It only reads.
 package suggest
 
 import (
@@ -20,7 +20,7 @@ const (
 )
 
 // For returns a sentence with the flags that were likely meant in place of v, or "". Other
-// namespaces are looked at only if nobody chose this one.
+// namespaces are looked at only if nobody chose this one. What it cannot read it leaves out.
 func For(ctx context.Context, client *temporal.Client, v incident.Version, namespaceDefaulted bool) string {
 	if d, _ := client.DescribeDeployment(ctx, v.Deployment); d != nil {
 		return forBuild(v.BuildID, d.BuildIDs)

@@ -2,26 +2,44 @@ package temporal
 
 import (
 	"context"
+	"fmt"
 
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
-// maxNeighbours is one page of namespaces.
+// maxNeighbours bounds the namespaces that are looked at.
 const maxNeighbours = 500
 
-// Neighbours returns the names of the server's other namespaces, or of some if it has very many.
-// Credentials for one namespace may not ask.
+// Neighbours returns the names of the server's other namespaces. With an error it returns those
+// listed so far. Credentials for one namespace may not ask.
 func (c *Client) Neighbours(ctx context.Context) (names []string, err error) {
-	err = c.call(ctx, execution, "ListNamespaces", func(ctx context.Context, s service) error {
-		resp, err := s.ListNamespaces(ctx, &workflowservice.ListNamespacesRequest{PageSize: maxNeighbours})
-		for _, n := range resp.GetNamespaces() {
-			if name := n.GetNamespaceInfo().GetName(); name != c.target.Namespace && name != "temporal-system" {
-				names = append(names, name)
-			}
+	const method = "ListNamespaces"
+	pages := cursor[string]{
+		method: method,
+		id:     func(name string) string { return name },
+		fetch: func(token []byte) (page []string, next []byte, err error) {
+			err = c.call(ctx, execution, method, func(ctx context.Context, s service) error {
+				resp, err := s.ListNamespaces(ctx, &workflowservice.ListNamespacesRequest{PageSize: maxNeighbours, NextPageToken: token})
+				for _, n := range resp.GetNamespaces() {
+					page = append(page, n.GetNamespaceInfo().GetName())
+				}
+				next = resp.GetNextPageToken()
+				return err
+			})
+			return page, next, err
+		},
+	}
+	err = pages.each(func(name string) error {
+		switch {
+		case name == c.target.Namespace, name == "temporal-system":
+		case len(names) == maxNeighbours:
+			return fmt.Errorf("the server has more than %d namespaces", maxNeighbours)
+		default:
+			names = append(names, name)
 		}
-		return err
+		return nil
 	})
 	return names, err
 }

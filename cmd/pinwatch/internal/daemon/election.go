@@ -5,26 +5,26 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/pinwatch/pinwatch/internal/presence"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
-
-const leaseName = "pinwatch"
 
 // leadership returns a function that leads whenever this replica may, until its context ends.
 func (d *daemon) leadership() (func(context.Context), error) {
 	if !d.cfg.LeaderElection {
-		return d.lead, nil
+		return d.leadAlone, nil
 	}
 	host, _ := os.Hostname() // The suffix alone is unique.
 	duration := d.cfg.LeaseDuration
 	renewDeadline := duration * 2 / 3
 	// The lock has a client of its own, so that renewals never queue behind other calls.
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, d.stateNamespace, leaseName,
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, d.stateNamespace, presence.LeaseName,
 		resourcelock.ResourceLockConfig{Identity: host + "_" + rand.String(8)}, d.cluster.Config, renewDeadline)
 	if err != nil {
 		return nil, fmt.Errorf("set up leader election: %w", err)
@@ -42,6 +42,15 @@ func (d *daemon) leadership() (func(context.Context), error) {
 	}, nil
 }
 
+// leadAlone leads with no election. The Lease then only shows that a daemon is at work.
+func (d *daemon) leadAlone(ctx context.Context) {
+	var announcing sync.WaitGroup
+	defer announcing.Wait()
+	leases := d.cluster.Typed.CoordinationV1().Leases(d.stateNamespace)
+	announcing.Go(func() { presence.Announce(ctx, leases, d.cfg.HeartbeatInterval, d.logger) })
+	d.lead(ctx)
+}
+
 // handOver frees the Lease if this replica has it, so that a standby need not
 // wait for it to run out. The elector's own way would do so before the leader's
 // work has stopped.
@@ -49,7 +58,7 @@ func handOver(ctx context.Context, lock resourcelock.Interface) {
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
 	if record, _, err := lock.Get(ctx); err == nil && strings.TrimSuffix(record.HolderIdentity, offerSuffix) == lock.Identity() {
-		record.HolderIdentity = ""
+		record.HolderIdentity, record.LeaseDurationSeconds = "", presence.ReleasedSeconds
 		_ = lock.Update(ctx, *record) // At worst it runs out.
 	}
 }

@@ -1,0 +1,93 @@
+// Package presence tells by the Lease whether a daemon is at work, and so whether the ledger is up to date.
+package presence
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/retry"
+)
+
+const (
+	// LeaseName names the Lease, in the ledger's namespace.
+	LeaseName = "pinwatch"
+	// ReleasedSeconds is the duration of a Lease with no holder whose daemon has stopped, as client-go writes it.
+	ReleasedSeconds = 1
+
+	// A Lease that ran out less than maxSkew ago is watched for patience, which is longer than a leader
+	// takes to renew it or a standby to take it over. The reader's clock may be ahead of the daemon's.
+	maxSkew  = time.Hour
+	patience = 3 * time.Second
+)
+
+// ErrNoLease says that no daemon has left a Lease.
+var ErrNoLease = errors.New("there is no Lease")
+
+// Check returns nil if a daemon is at work.
+func Check(ctx context.Context, leases coordinationclient.LeaseInterface) error {
+	first, err := read(ctx, leases)
+	if err != nil || remaining(first) > 0 {
+		return err
+	}
+	for until := time.Now().Add(patience); time.Since(renewed(first)) < maxSkew && time.Now().Before(until); {
+		if !retry.Sleep(ctx, patience/6, nil) {
+			return context.Cause(ctx)
+		}
+		lease, err := read(ctx, leases)
+		if err != nil || (!released(lease) && !renewed(lease).Equal(renewed(first))) {
+			return err
+		}
+	}
+	return fmt.Errorf("no daemon is at work: its Lease has expired, and was last renewed at %s. "+
+		"Start pinwatch, or read its log; until then, use pinwatch scan", renewed(first).UTC().Format(time.RFC3339))
+}
+
+func read(ctx context.Context, leases coordinationclient.LeaseInterface) (*coordinationv1.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	lease, err := leases.Get(ctx, LeaseName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, ErrNoLease
+	} else if err != nil {
+		return nil, fmt.Errorf("could not read the Lease, which says whether a daemon is at work (that takes the right to get leases): %w", err)
+	}
+	return lease, nil
+}
+
+func held(lease *coordinationv1.Lease) bool {
+	return lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity != ""
+}
+
+func released(lease *coordinationv1.Lease) bool {
+	return !held(lease) && duration(lease) <= ReleasedSeconds*time.Second
+}
+
+func renewed(lease *coordinationv1.Lease) time.Time {
+	if lease.Spec.RenewTime == nil {
+		return lease.CreationTimestamp.Time
+	}
+	return lease.Spec.RenewTime.Time
+}
+
+func duration(lease *coordinationv1.Lease) time.Duration {
+	if lease.Spec.LeaseDurationSeconds == nil {
+		return 0
+	}
+	return time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second
+}
+
+// remaining is how long the Lease has left, and 0 or less once it has expired.
+func remaining(lease *coordinationv1.Lease) time.Duration {
+	if released(lease) {
+		return 0
+	}
+	return time.Until(renewed(lease).Add(duration(lease)))
+}

@@ -1,0 +1,36 @@
+package suggest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/pinwatch/pinwatch/internal/batch"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// VersionedNamespaces returns the server's other namespaces that have a deployment or a pinned run.
+// With an error there may be more.
+func VersionedNamespaces(ctx context.Context, client *temporal.Client) (found []string, err error) {
+	var failures batch.Failures
+	var mu sync.Mutex
+	namespaces, err := client.Neighbours(ctx)
+	failures.Add(err)
+	batch.Each(&failures, namespaces, parallelism, func(namespace string) error {
+		neighbour := client.Neighbour(namespace)
+		defer neighbour.Close()
+		used, err := neighbour.UsesVersioning(ctx)
+		if err != nil {
+			return fmt.Errorf("namespace %s: %w", namespace, err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if used {
+			found = append(found, namespace)
+		}
+		return nil
+	})
+	slices.Sort(found)
+	return found, failures.Err()
+}
