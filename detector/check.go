@@ -63,7 +63,8 @@ func Check(ctx context.Context, client *temporal.Client, v incident.Version, opt
 		return c.failures.None() && len(c.result.Findings) == 0 && (c.Exists || !c.Strict)
 	})
 	c.failures.Add(doubt)
-	if c.Strict && c.Exists {
+	// The search rests on the same index as the count, and takes far longer to fail.
+	if c.Strict && c.Exists && c.failures.None() {
 		c.failures.Add(c.checkDependents(ctx))
 	}
 	c.keepRunsOffDoomedVersions()
