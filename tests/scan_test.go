@@ -385,6 +385,7 @@ func TestScanCallsGrowWithVersionsAndNotWithRuns(t *testing.T) {
 				want["ListWorkflowExecutions"]--
 				want["DescribeWorkerDeploymentVersion"] += 2
 			}
+			want["ListWorkflowExecutions"]++ // For the queues of runs that have never completed a task.
 			got := proxy.Counts()
 			// A search index has its mapping checked. A SQL store has none, and is asked for its kind again if the walk took seconds.
 			if ns.Server().Store == harness.OpenSearch || proxy.Count(asks(`ExecutionStatus<"Completed"`)) == 2 {
