@@ -39,7 +39,7 @@ type worker struct {
 }
 
 // standInLabels mark the pods of a lifeboat and of a revival.
-var standInLabels = []string{"pinwatch.dev/lifeboat", "pinwatch.dev/revived"}
+var standInLabels = []string{"pinwatch.dev/lifeboat", RevivedLabel}
 
 // Without leaves out the children of some TWDs.
 func (all Workers) Without(owners []*TWD) Workers {
