@@ -196,7 +196,9 @@ func (s *search) judge(ctx context.Context, e *temporal.Execution) error {
 		}
 		return nil
 	}
-	if len(s.sole.queues) > 0 {
+	// A session has queues of its own, but no other worker on those would save it.
+	holdsSession := slices.ContainsFunc(e.Tasks, func(t temporal.Task) bool { return t.HoldsSession() && within(s.doomed, t.LastWorker) })
+	if len(s.sole.queues) > 0 && !holdsSession {
 		depends, err := s.dependsOn(ctx, e, s.doomed, s.sole.queues)
 		if depends {
 			s.onQueues = append(s.onQueues, e.Stranded())

@@ -149,6 +149,21 @@ func TestCheckFailsWhileAnActivityIsUnderWayOnItsWorkers(t *testing.T) {
 	assertExit(t, check(v1.Flags()...), 0)
 }
 
+func TestCheckFailsWhileAMovedRunHasASessionOnItsWorkers(t *testing.T) {
+	t.Parallel()
+	ns, v1, v2 := harness.NewNamespace(t), crawlerBuild("v1"), crawlerBuild("v2")
+	ns.StartWorker(harness.WorkerSpec{Version: v1, Sessions: true})
+	ns.SetCurrent(v1)
+	run := ns.StartRun(harness.RunSpec{Version: v1, Steps: []harness.Step{harness.OpenSession}})
+	waitActivityStarted(t, ns, run)
+	ns.StartCurrent(v2)
+	ns.Override(v2, run)
+
+	result := assertExit(t, startCheck(t, ns.Address, ns, v1.Flags()...), 2, "ActivityAtRisk", run.WorkflowID)
+
+	assert.NotContains(t, result.Stdout, "QueueAtRisk")
+}
+
 func TestCheckDoesNotBelieveItsFirstZero(t *testing.T) {
 	t.Parallel()
 	ns, v1 := harness.NewNamespace(t), crawlerBuild("v1")

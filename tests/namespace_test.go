@@ -84,7 +84,7 @@ func TestMisspeltSettingIsNotTakenForTheDefaultNamespace(t *testing.T) {
 		{toml("[default]\nnamespace = 'secret'"), "under [profile.default]"},
 		{toml("namespace = 'secret'"), "under [profile.default]"},
 		{toml("[profile.default.tls]\ndisabled = true\nnamespace = 'secret'"), "profile.default.tls.namespace"},
-		{toml("[profile.defualt]\nnamespace = 'secret'"), `"defualt": did you mean "default"`},
+		{toml("[profile.dfault]\nnamespace = 'secret'"), `"dfault": did you mean "default"`},
 		{homeWith(t, "env: {default: {namespce: secret}}"), `did you mean "namespace"`},
 		{homeWith(t, "env: {Default: {namespace: secret}}"), `no environment "default"; it has "Default"`},
 		{homeWith(t, "envs: {default: {namespace: secret}}"), `unknown key "envs"`},
