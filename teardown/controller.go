@@ -12,6 +12,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -130,11 +131,24 @@ func (j *job) lastPoll(ctx context.Context, d *temporal.Deployment) (last time.T
 
 // workers names every Deployment in the TWD's namespace that polls for the deployment, revived ones too.
 func (j *job) workers(ctx context.Context) (names []string, listed bool) {
-	all, err := j.e.o.Cluster.ListWorkers(ctx, j.rec.Object.Namespace)
+	all, err := j.listWorkers(ctx)
 	for _, w := range all.Of(j.rec.Namespace, j.deployment) {
-		names = append(names, w.Name)
+		if !j.acting() || !j.isSheltered(w.BuildID) { // pinwatch's own teardown does not wait for a lifeboat.
+			names = append(names, w.Name)
+		}
 	}
 	return names, err == nil
+}
+
+// listWorkers leaves out those of a TWD that has the deployment's name in another Temporal namespace.
+func (j *job) listWorkers(ctx context.Context) (kube.Workers, error) {
+	o := j.e.o
+	namesakes := slices.DeleteFunc(o.TWDs.Named(j.deployment), func(t *kube.TWD) bool {
+		connection, _ := o.TWDs.Connection(t.Connection)
+		return string(t.UID) == j.uid || o.Registry.PlaceOf(t, connection, j.rec.Target) != targets.Elsewhere
+	})
+	all, err := o.Cluster.ListWorkers(ctx, j.rec.Object.Namespace)
+	return all.Without(namesakes), err
 }
 
 // stopWorkers deletes the named Deployments, or else the TWD's children.

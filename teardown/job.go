@@ -11,6 +11,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -43,8 +44,8 @@ type job struct {
 
 	// raised holds the count that each incident was last given.
 	raised map[raised]int64
-	// streaks holds the latest counts by build ID, and indexCurrent says that visibility was seen to follow the deployment.
-	streaks      map[string]streak
+	// zeros holds the counts that found no run by build ID, and indexCurrent says that visibility was seen to follow the deployment.
+	zeros        map[string]pinned.Zero
 	indexCurrent bool
 	// samples holds the runs that each build's last audit record named, and activitiesSeen
 	// when the last attempt found that one of its runs has a pending activity.
@@ -59,7 +60,7 @@ type job struct {
 func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 	j := &job{
 		e: e, uid: subject.Object.UID, deployment: subject.Deployment, created: time.Now(), woken: retry.NewWake(),
-		last: last, presence: deletion.Gone, raised: map[raised]int64{}, streaks: map[string]streak{},
+		last: last, presence: deletion.Gone, raised: map[raised]int64{}, zeros: map[string]pinned.Zero{},
 		samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0

@@ -3,61 +3,62 @@ package teardown
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
-
-// Visibility lags, so a count can miss a run that has only just started. A zero
-// is believed once a second count, a settling time later, bears it out, and an
-// audit is closed only after such a count. A restart starts the wait anew.
-
-// streak is a version's counts that were all zero, or all above zero.
-type streak struct {
-	zero  bool
-	since time.Time
-}
 
 // count is one version's open pinned runs.
 type count struct {
 	runs int64
-	// settlesAt is when to count again. It is zero if visibility has had its time.
+	// settlesAt is when to count again. It is set for a zero that is not believed yet.
 	settlesAt time.Time
 }
 
+// jobIndex checks visibility at most once in a round of counts, and not again once it has followed the deployment.
+type jobIndex struct {
+	j     *job
+	stale error
+}
+
+func (i *jobIndex) AwaitIndex(ctx context.Context, deployments ...string) error {
+	if !i.j.indexCurrent && i.stale == nil {
+		i.stale = i.j.client().AwaitIndex(ctx, deployments...)
+		i.j.indexCurrent = i.stale == nil
+	}
+	return i.stale
+}
+
 // counter returns a function that counts and reports a version of the deployment.
-// A zero that has settled is a failed check if the index is stale.
+// A zero that is due is a failed check if the index is stale. A restart starts its wait anew.
 func (j *job) counter(ctx, callCtx context.Context, event incident.Event) func(build string) (count, error) {
-	awaitIndex := sync.OnceValue(func() error { return j.client().AwaitIndex(callCtx, j.deployment) })
+	index := &jobIndex{j: j}
 	return func(build string) (count, error) {
-		last, known := j.streaks[build]
-		settled := known && time.Since(last.since) >= temporal.SettlingTime
-		var stale error
-		if settled && last.zero && !j.indexCurrent {
-			stale = awaitIndex()
-			j.indexCurrent = stale == nil
-		}
+		v := j.version(build)
+		round := pinned.Begin(callCtx, index, map[incident.Version]pinned.Zero{v: j.zeros[build]})
 		runs, err := j.checkVersion(ctx, callCtx, j.rec.Site, build, event)
-		switch {
-		case errors.Is(err, errPostponed):
+		if errors.Is(err, errPostponed) {
 			return count{}, err
-		case err != nil:
-			delete(j.streaks, build)
-			return count{runs: runs}, err
-		case runs == 0 && stale != nil:
-			return count{}, errors.Join(stale, j.reportFailure(ctx, callCtx, j.rec.Site, build, "", stale))
-		case !known || last.zero != (runs == 0):
-			last = streak{zero: runs == 0, since: time.Now()}
-			j.streaks[build] = last
-		case settled:
-			return count{runs: runs}, nil
 		}
-		return count{runs, last.since.Add(temporal.SettlingTime)}, nil
+		if err != nil || runs > 0 {
+			delete(j.zeros, build)
+			return count{runs: runs}, err
+		}
+		zero, stale := round.None(v)
+		j.zeros[build] = zero
+		switch {
+		case stale != nil:
+			return count{}, errors.Join(stale, j.reportFailure(ctx, callCtx, j.rec.Site, build, "", stale))
+		case zero.Believed():
+			return count{}, nil
+		}
+		return count{settlesAt: zero.Due()}, nil
 	}
 }
 
+// recountLater keeps the audit open until visibility has the runs that the last count could not see.
 func (j *job) recountLater() {
 	if j.rec.Known() {
 		j.recountAt = time.Now().Add(temporal.SettlingTime)

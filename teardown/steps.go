@@ -145,9 +145,7 @@ func (j *job) drain(ctx context.Context) error {
 			return err
 		}
 		total, errs = total+c.runs, append(errs, err)
-		if c.runs == 0 {
-			j.wakeBy(c.settlesAt)
-		}
+		j.wakeBy(c.settlesAt)
 	}
 	until := j.rec.DrainUntil.Format(time.RFC3339)
 	runs := "runs"
@@ -226,7 +224,7 @@ func (j *job) deleteVersions(ctx context.Context) error {
 // deleteVersion deletes a version whose count, or failed check, is on stdout.
 func (j *job) deleteVersion(ctx context.Context, build string, c count) error {
 	switch {
-	case c.runs == 0 && !c.settlesAt.IsZero():
+	case !c.settlesAt.IsZero():
 		j.wakeBy(c.settlesAt)
 		return nil
 	case j.e.o.Reporter.LogBlocked():

@@ -1,8 +1,10 @@
 package teardown
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -94,7 +96,7 @@ func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy
 			[]incident.Command{{Purpose: "Remove them", Line: text.Shell("pinwatch", "release", "--state-namespace", j.e.o.StateNamespace)}}
 	case j.facts().AwaitsPromotion() && j.seen.Temporal.Known && !j.rec.MayManage:
 		return "The TWD is back, but no version was made current again, so new work goes to unversioned workers.",
-			[]incident.Command{{Purpose: "Make the returned version current (check the build ID first)", Line: j.promoteCommand()}}
+			[]incident.Command{j.promotion(ctx)}
 	case j.problem != nil && j.facts().Overdue():
 		return "pinwatch cannot release the TWD: " + j.problem.Error(), []incident.Command{
 			{Purpose: "Remove pinwatch's finalizers, with rights of your own", Line: text.Shell(
@@ -129,12 +131,28 @@ func kubectl(purpose, namespace string, words ...string) incident.Command {
 	return incident.Command{Purpose: purpose, Line: text.Shell(append([]string{"kubectl", "--namespace", namespace}, words...)...)}
 }
 
-func (j *job) promoteCommand() string {
-	build := j.rec.FormerCurrent
-	if builds := j.described.BuildIDs; len(builds) == 1 {
-		build = builds[0]
+// promotion names only a build whose workers are there to stay: the returned TWD's, or else others that
+// have polled since the old pods stopped. Temporal also lists those pods, and a lifeboat's or a revival's.
+func (j *job) promotion(ctx context.Context) incident.Command {
+	all, _ := j.listWorkers(ctx) // Without them, the polls decide.
+	workers, standIns := all.Of(j.rec.Namespace, j.deployment), all.StandIns().Of(j.rec.Namespace, j.deployment)
+	stopped := cmp.Or(j.rec.GoneAt, time.Now()).Add(max(j.spacing(), minStopTime))
+	var own, others []string
+	for _, build := range j.described.BuildIDs {
+		hasOwn := slices.ContainsFunc(workers, func(w incident.Worker) bool { return w.BuildID == build && !slices.Contains(standIns, w) })
+		hasStandIn := j.isSheltered(build) || slices.ContainsFunc(standIns, func(w incident.Worker) bool { return w.BuildID == build })
+		if hasOwn {
+			own = append(own, build)
+		} else if !hasStandIn {
+			others = append(others, build)
+		}
 	}
-	return j.temporalCommand("set-current-version", "--build-id", build)
+	for _, build := range append(own, others...) {
+		if last, _ := j.client().LastPoll(ctx, j.version(build)); last.After(stopped) {
+			return incident.Command{Purpose: "Make the returned version current (check the build ID first)", Line: j.temporalCommand("set-current-version", "--build-id", build)}
+		}
+	}
+	return incident.Command{Purpose: "See why the TWD has no workers that poll: read its status, and check that its pods run"}
 }
 
 // temporalCommand spells a command of the temporal CLI about the deployment.

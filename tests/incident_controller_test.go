@@ -37,7 +37,8 @@ func TestIncidentOnWorkerDeploymentWithClusterConnection(t *testing.T) {
 			assert.Equal(t, forceDeletingMsg, line.Str("msg"))
 			assert.ElementsMatch(t, harness.WorkflowIDs(runs), line.Strings("workflow_ids"))
 			assert.Equal(t, wd.Name, f.WaitEvent("PinnedExecutionsStranded").Regarding.Name)
-			slack.WaitMessage(wd.Deployment, "3 workflows", runs[0].WorkflowID, "Do not reinstall yet")
+			slack.WaitMessage(wd.Deployment, "3 workflows", runs[0].WorkflowID, "Do not reinstall yet", "pending activities can go to other workers")
+			assert.Contains(t, line.Str("detail"), "pending activities can go to other workers")
 
 			if deletion == harness.ChildrenKept {
 				controller.WaitRefused(wd, "active pollers")

@@ -75,7 +75,8 @@ func TestRevivedWorkerCompletesStrandedRunsAndTheTemplateThenGoes(t *testing.T) 
 	worker.Stop()
 
 	twd.Uninstall()
-	d.WaitEvent("TeardownCompleted")
+	d.WaitEvent("TeardownSkipped", "reason", "ActivitiesPending")
+	f.Temporal.DeleteVersion(v, true) // As the worker controller would.
 	f.Temporal.Signal(harness.Finish, onTask, onActivity)
 	require.NotNil(t, f.Temporal.Describe(onTask).GetPendingWorkflowTask())
 	require.Len(t, f.Temporal.Describe(onActivity).GetPendingActivities(), 1)

@@ -93,3 +93,23 @@ func TestTeardownKeepsAVersionUntilItsRunsCanBeDescribed(t *testing.T) {
 		})
 	}
 }
+
+func TestStoppedLifeboatKeepsAVersionForAsLongAsAnActivityIsPending(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, harness.TWDSpec{})
+	startActivity(t, r.Temporal, harness.RunLongActivity, r.runs[0])
+	r.start(asShipped)
+	r.uninstall()
+	r.d.WaitEvent("TeardownSkipped", "reason", "Lifeboat")
+	boat, _ := r.listed()
+
+	require.Zero(t, r.Pinwatch("lifeboat", "stop", boat.IncidentID).Code)
+
+	r.d.WaitEvent("PinnedExecutionsStranded", "count", 2)
+	r.Temporal.WaitNoPollers(r.v1)
+	describes := harness.Method("DescribeWorkflowExecution")
+	r.proxy.WaitCalls(r.proxy.Count(describes)+4, describes)
+	assert.Zero(t, r.proxy.Count(aboutBuild("v1")))
+	r.Temporal.Terminate(r.runs[0])
+	r.Temporal.WaitDeploymentGone(r.twd.Deployment)
+}

@@ -95,3 +95,21 @@ func TestTeardownSendsNoNewWorkToARevivedBuild(t *testing.T) {
 	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment))
 	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
 }
+
+func TestReinstallThatNobodyPromotesIsNotToldToPromoteTheLifeboat(t *testing.T) {
+	t.Parallel()
+	r, slack := newBoatRig(t, harness.TWDSpec{}), harness.NewSlack(t)
+	r.start(asShipped, slack.Config(), "teardown: {stuckAfter: 1s}")
+	r.uninstall()
+	r.twd.WaitGone()
+
+	back := r.CreateTWD(harness.TWDSpec{})
+
+	r.waitState("running")
+	slack.WaitMessage("no version was made current again", "check that its pods run")
+	back.AddVersion("v2")
+	slack.WaitMessage("set-current-version", "--build-id v2")
+	for _, m := range slack.Messages() {
+		assert.NotRegexp(t, "set-current-version.*--build-id v1", m.Content())
+	}
+}

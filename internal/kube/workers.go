@@ -27,6 +27,9 @@ const (
 // RevivedLabel marks a Deployment that `rescue revive` printed, and selects its pods.
 const RevivedLabel = "pinwatch.dev/revived"
 
+// LifeboatLabel marks all that a lifeboat is made of.
+const LifeboatLabel = "pinwatch.dev/lifeboat"
+
 // Workers are the Deployments of one namespace that run versioned workers, whoever made them.
 type Workers []worker
 
@@ -39,7 +42,7 @@ type worker struct {
 }
 
 // standInLabels mark the pods of a lifeboat and of a revival.
-var standInLabels = []string{"pinwatch.dev/lifeboat", RevivedLabel}
+var standInLabels = []string{LifeboatLabel, RevivedLabel}
 
 // Without leaves out the children of some TWDs.
 func (all Workers) Without(owners []*TWD) Workers {

@@ -17,6 +17,8 @@ import (
 var (
 	errClaimed    = errors.New("a TWD has the deployment again")
 	errLogBlocked = errors.New("stdout is blocked, so nothing is deleted")
+	// errActivitiesPending keeps a version, since deleting it would hand those to other workers.
+	errActivitiesPending = errors.New("a pinned run has a pending activity")
 )
 
 // cleanupState spaces out the tries to delete the version, each of which costs a count.
@@ -50,7 +52,7 @@ func (b *boat) cleanUp(ctx, callCtx context.Context, client *temporal.Client, s 
 		b.rec.KeepVersion = true
 		b.log().Warn("the lifeboat's version could not be deleted, and is left as it is", "error", err.Error())
 	}
-	if temporal.HasPollers(err) {
+	if temporal.HasPollers(err) || errors.Is(err, errActivitiesPending) {
 		return nil
 	}
 	return err
@@ -79,6 +81,14 @@ func (b *boat) deleteVersion(ctx, callCtx context.Context, client *temporal.Clie
 		}
 		if err := b.tellStranded(ctx, callCtx, client, pinned); err != nil {
 			return err
+		}
+		if pinned.Count > 0 {
+			pending, err := client.HasPendingActivity(callCtx, b.rec.Version())
+			if pending {
+				return errActivitiesPending
+			} else if err != nil {
+				return err
+			}
 		}
 		if err := client.DeleteVersion(callCtx, b.rec.Version()); err != nil {
 			return err

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/pinwatch/pinwatch/internal/pinned"
 )
 
 func anyFacts(t *rapid.T) facts {
@@ -83,12 +85,12 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 func TestAZeroThatFollowsAFailedCountStartsItsSettlingAnew(t *testing.T) {
 	var runs tally
 	runs.note(0, false, time.Time{})
-	runs.settled, runs.noneSince = true, time.Time{}
+	runs.settled, runs.zero = true, pinned.Zero{}
 
 	runs.note(0, true, time.Time{})
 	assert.Equal(t, runFacts{failed: true}, runs.runFacts)
 	runs.note(0, false, time.Time{})
 
 	assert.Equal(t, runFacts{none: true}, runs.runFacts)
-	assert.False(t, runs.noneSince.IsZero())
+	assert.True(t, runs.zero.Pending())
 }

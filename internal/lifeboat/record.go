@@ -9,13 +9,14 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
 )
 
 const (
 	recordKind = "lifeboat"
 	// Label is on every object that a lifeboat creates, and holds its ID.
-	Label = "pinwatch.dev/lifeboat"
+	Label = kube.LifeboatLabel
 )
 
 // Table returns the lifeboats, by their own ID.

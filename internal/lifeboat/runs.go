@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -19,9 +20,8 @@ type tally struct {
 	// count is the last that succeeded, and failures how many have failed since.
 	count    int64
 	failures int
-	// noneSince is when the present run of zeros began.
-	noneSince time.Time
-	due       time.Time
+	zero     pinned.Zero
+	due      time.Time
 }
 
 // note takes in a count. A zero has settled only once the boat's own count, begun a settling time after the first, bears it out.
@@ -40,8 +40,8 @@ func (t *tally) note(count int64, failed bool, next time.Time) {
 
 // settleAgain believes no zero before a count that is a settling time from now.
 func (t *tally) settleAgain() {
-	t.runFacts, t.noneSince = runFacts{none: true}, time.Now()
-	t.due = t.noneSince.Add(temporal.SettlingTime)
+	t.runFacts, t.zero = runFacts{none: true}, pinned.ZeroFromNow()
+	t.due = t.zero.Due()
 }
 
 // askTemporal takes a step whose calls run under callCtx.
@@ -105,28 +105,31 @@ func (b *boat) count(ctx, callCtx context.Context, client *temporal.Client) erro
 }
 
 // countPinned counts and takes note. A count that was cut short is neither a success nor a failure.
-func (b *boat) countPinned(ctx context.Context, client *temporal.Client) (pinned temporal.Pinned, err error) {
-	settles := b.runs.none && time.Since(b.runs.noneSince) >= temporal.SettlingTime
-	if settles && !b.runs.settled {
-		err = client.AwaitIndex(ctx, b.rec.Deployment)
+func (b *boat) countPinned(ctx context.Context, client *temporal.Client) (temporal.Pinned, error) {
+	v, before := b.rec.Version(), map[incident.Version]pinned.Zero{}
+	if b.runs.none {
+		before[v] = b.runs.zero
 	}
-	if err == nil {
-		pinned, err = client.CountPinned(ctx, b.rec.Version())
-	}
-	if err == nil && pinned.Count > 0 {
+	round := pinned.Begin(ctx, client, before)
+	var zero pinned.Zero
+	open, err := client.CountPinned(ctx, v)
+	if err == nil && open.Count == 0 {
+		zero, err = round.None(v)
+	} else if err == nil {
 		var namespaceID string
 		if namespaceID, err = client.NamespaceID(ctx); err == nil {
-			b.rec.IncidentID = incident.ID(incident.AtRisk, namespaceID, b.rec.Version())
+			b.rec.IncidentID = incident.ID(incident.AtRisk, namespaceID, v)
 		}
 	}
 	if ctx.Err() != nil {
-		return pinned, ctx.Err()
+		return open, ctx.Err()
 	}
-	b.runs.note(pinned.Count, err != nil, b.fleet.schedule.Next(time.Now()))
-	if settles && b.runs.none {
-		b.runs.settled, b.runs.due = true, b.fleet.schedule.Next(time.Now())
+	next := b.fleet.schedule.Next(time.Now())
+	b.runs.note(open.Count, err != nil, next)
+	if zero.Believed() {
+		b.runs.zero, b.runs.settled, b.runs.due = zero, true, next
 	}
-	return pinned, err
+	return open, err
 }
 
 // consider decides whether a version whose Deployments were removed from a live TWD wants a lifeboat.

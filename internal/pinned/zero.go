@@ -28,6 +28,9 @@ type Zero struct {
 	believed bool
 }
 
+// ZeroFromNow is a pending zero for a version that could get runs until now.
+func ZeroFromNow() Zero { return Zero{since: time.Now()} }
+
 // Believed reports whether no run is pinned.
 func (z Zero) Believed() bool { return z.believed }
 
@@ -69,7 +72,7 @@ func (r Round) None(v incident.Version) (Zero, error) {
 	z := r.before[v]
 	switch {
 	case z.since.IsZero():
-		return Zero{since: time.Now()}, nil
+		return ZeroFromNow(), nil
 	case r.settles(z):
 		z.believed = r.stale == nil
 		return z, r.stale

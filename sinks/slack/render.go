@@ -38,7 +38,7 @@ func (r renderer) first(i *incident.Incident, mention string, now time.Time) mes
 	}
 	// On a phone, what to do comes first.
 	advice, facts := r.advice(i), r.facts(i, now)
-	m.sections = []string{fit(maxSection, mention, happened(i), escape(advice.Say, maxAdvice), acknowledgement(i, now))}
+	m.sections = []string{fit(maxSection, mention, happened(i), onActivities(i), escape(advice.Say, maxAdvice), acknowledgement(i, now))}
 	m.sections = append(append(m.sections, r.steps(i, advice, maxMessage-m.size()-len(facts))...), facts)
 	m.sections = append(m.sections, r.runs(i, min(maxSection, maxMessage-m.size())))
 	return m
@@ -133,6 +133,15 @@ func (r renderer) headline(i *incident.Incident) string {
 	return title(i) + " · " + join(" ", code(i.Deployment), code(i.BuildID), "in "+code(i.Namespace))
 }
 
+// onActivities warns of the one thing that the worker controller's force-delete can break.
+func onActivities(i *incident.Incident) string {
+	deletes := i.Kind == incident.VersionDeleted || (i.Kind == incident.AtRisk && i.ForceDelete)
+	if deletes && i.Owner == incident.OwnerController && i.Count > 0 {
+		return incident.ActivitiesCanEscape
+	}
+	return ""
+}
+
 func happened(i *incident.Incident) string {
 	version := join(" of ", labelled("build ", code(i.BuildID)), code(i.Deployment))
 	cause := labelled("\n", escape(i.Cause, maxCause))
@@ -149,7 +158,7 @@ func happened(i *incident.Incident) string {
 		}
 		return "Workflow tasks keep failing as non-deterministic on " + version + "."
 	case incident.VersionDeleted:
-		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their tasks."
+		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their workflow tasks."
 	case incident.VersionUnserved:
 		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them."
 	case incident.DeadRouting:
@@ -162,7 +171,7 @@ func happened(i *incident.Incident) string {
 		case i.Count == 0:
 			return "The workflows that were pinned to " + version + " have ended or moved."
 		case i.Halted() && i.ForceDelete:
-			return "Open workflows are pinned to " + version + ", which the " + by + " force-deletes. No other worker will take their tasks."
+			return "Open workflows are pinned to " + version + ", which the " + by + " force-deletes. No other worker will take their workflow tasks."
 		case i.Halted():
 			return "Open workflows are pinned to " + version + ". No other worker will take their tasks." + cause
 		case !i.Phase().Terminating() && i.Phase() != "":
