@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +22,8 @@ const (
 	enoughRuns = 500
 	// searchBatch is how many runs are described together.
 	searchBatch = 50
+	// maxNamed bounds the Schedules or activities that a cause names.
+	maxNamed = 10
 	// routingDelay is ample for every queue to learn that a version gets no more new work.
 	routingDelay = 5 * time.Minute
 )
@@ -237,23 +238,15 @@ func (s *search) reportAll(ctx context.Context, estimate int64) {
 			cause += " These workflows are not pinned here, but would hang."
 		}
 		if len(s.Schedules) > 0 {
-			cause += fmt.Sprintf(" %s would go on starting runs there: %s.", text.Count(len(s.Schedules), "unpaused Schedule"), firstNames(s.Schedules))
+			cause += fmt.Sprintf(" %s would go on starting runs there: %s.", text.Count(len(s.Schedules), "unpaused Schedule"), text.FirstOf(s.Schedules, maxNamed))
 		}
 		s.report(ctx, incident.Finding{Kind: incident.QueueAtRisk, Version: s.doomed, Queues: s.sole.queues, Count: count, Cause: cause}, s.onQueues)
 	}
 	if len(s.withActivities) > 0 {
 		cause := fmt.Sprintf("These workflows are not pinned here, but its workers have activities of theirs under way: %s. "+
-			"Stopping the workers would fail those attempts, and any session.", firstNames(slices.Sorted(maps.Keys(s.activityTypes))))
+			"Stopping the workers would fail those attempts, and any session.", text.FirstOf(slices.Sorted(maps.Keys(s.activityTypes)), maxNamed))
 		s.report(ctx, incident.Finding{Kind: ActivityAtRisk, Version: s.doomed, Count: int64(len(s.withActivities)), Cause: cause}, s.withActivities)
 	}
-}
-
-func firstNames(names []string) string {
-	const shown = 10
-	if len(names) > shown {
-		return fmt.Sprintf("%s, and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	}
-	return strings.Join(names, ", ")
 }
 
 // estimateDependents goes by visibility and the backlogs, for when the runs were not all described.

@@ -14,8 +14,6 @@ import (
 const (
 	// minStopTime is the least that the TWD's pods get to stop, once their Deployments have gone.
 	minStopTime = 3 * time.Second
-	// longPoll is the most time between two polls of an idle worker, with some to spare.
-	longPoll = 70 * time.Second
 	// maxNotedPollers bounds a record.
 	maxNotedPollers = 1000
 )
@@ -105,7 +103,7 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 		}
 	}
 	// A worker that has not polled yet may be in a long poll.
-	tooEarly := j.lookedAt.Before(stopped.Add(longPoll))
+	tooEarly := j.lookedAt.Before(stopped.Add(temporal.LongestPoll))
 	found.Known = true
 	switch {
 	case j.rec.Restored && (found.Current || found.Ramping):

@@ -10,10 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/presence"
 	"github.com/pinwatch/pinwatch/internal/unwatched"
 )
-
-const leaseName = "pinwatch"
 
 // cluster checks the API server and the CRDs. The kinds are nil if it cannot be reached.
 func (d Doctor) cluster(ctx context.Context) (checks []Check, served map[kube.Kind]kube.Served) {
@@ -71,7 +70,7 @@ func (d Doctor) leader(ctx context.Context) []Check {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	lease, err := d.Cluster.Typed.CoordinationV1().Leases(d.StateNamespace).Get(ctx, leaseName, metav1.GetOptions{})
+	lease, err := d.Cluster.Typed.CoordinationV1().Leases(d.StateNamespace).Get(ctx, presence.LeaseName, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return []Check{{areaCluster, "daemon", Warning, "cannot read its Lease: " + err.Error(), "grant the rights listed below"}}
 	}

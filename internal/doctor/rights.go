@@ -13,6 +13,7 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/presence"
 	"github.com/pinwatch/pinwatch/internal/unwatched"
 )
 
@@ -32,11 +33,8 @@ func stateNeeds(cfg config.Config) []need {
 	needs := []need{
 		{resource: "configmaps", verbs: slices.Concat(all, []string{"watch"}), purpose: "the ledger"},
 		{group: "events.k8s.io", resource: "events", verbs: []string{"create"}, purpose: "Events"},
-	}
-	if cfg.LeaderElection {
-		needs = append(needs,
-			need{group: "coordination.k8s.io", resource: "leases", verbs: []string{"create"}, purpose: "leader election"},
-			need{group: "coordination.k8s.io", resource: "leases", name: leaseName, verbs: []string{"get", "update"}, purpose: "leader election"})
+		{group: "coordination.k8s.io", resource: "leases", verbs: []string{"create"}, purpose: "the Lease"},
+		{group: "coordination.k8s.io", resource: "leases", name: presence.LeaseName, verbs: []string{"get", "update"}, purpose: "the Lease"},
 	}
 	if cfg.Kubernetes.KeepPodTemplates {
 		needs = append(needs, need{resource: "secrets", verbs: all, purpose: "kubernetes.keepPodTemplates"})

@@ -18,7 +18,7 @@ func (p *Plan) note(format string, args ...any) {
 }
 
 func named(workflowIDs []string) string {
-	return text.SomeOf(workflowIDs[:min(len(workflowIDs), maxNamed)], len(workflowIDs))
+	return text.FirstOf(workflowIDs, maxNamed)
 }
 
 // workflowsWhere returns the IDs of the described runs that meet a condition.

@@ -10,15 +10,15 @@ import (
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
-// longestPoll is how long an idle worker's poll can last, with a margin. The server ends one after a minute.
-const longestPoll = 75 * time.Second
+// LongestPoll is how long an idle worker's poll can last, with a margin. The server ends one after a minute.
+const LongestPoll = 75 * time.Second
 
 // AwaitPolls waits until each queue has been polled anew by the workers given for it, and returns the queues
 // that were not. Temporal lists a worker for minutes after it has stopped, so only a new poll shows that one lives.
 func (c *Client) AwaitPolls(ctx context.Context, workers map[incident.Queue]incident.Version) (silent []incident.Queue, err error) {
 	workers = maps.Clone(workers)
 	first := map[incident.Queue]time.Time{}
-	deadline := time.Now().Add(longestPoll)
+	deadline := time.Now().Add(LongestPoll)
 	for tries := 0; ; tries++ {
 		late := time.Now().After(deadline)
 		for q, v := range workers {

@@ -7,8 +7,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
-// freshPoll is the server's long poll of a minute, and some slack. An idle worker's last poll is never older.
-const freshPoll = 90 * time.Second
+// freshPoll is the most that a live worker's last poll can be old, by a clock that is not the server's.
+const freshPoll = LongestPoll + 15*time.Second
 
 // PolledLately reports whether a worker of v has polled as lately as a live one would have. Pollers also counts dead ones.
 func (q *QueueInfo) PolledLately(v incident.Version) bool {

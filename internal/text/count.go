@@ -22,3 +22,8 @@ func SomeOf(names []string, total int) string {
 	}
 	return list
 }
+
+// FirstOf lists up to so many of the names, and counts the rest.
+func FirstOf(names []string, shown int) string {
+	return SomeOf(names[:min(len(names), shown)], len(names))
+}

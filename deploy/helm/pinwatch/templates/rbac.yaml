@@ -22,7 +22,6 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- if .Values.config.leaderElection }}
   # RBAC cannot limit create to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -31,7 +30,6 @@ rules:
     resources: [leases]
     resourceNames: [pinwatch]
     verbs: [get, update]
-  {{- end }}
   {{- if $kubernetes.keepPodTemplates }}
   # Pod templates, for rescue revive.
   - apiGroups: [""]
