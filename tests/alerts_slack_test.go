@@ -13,12 +13,14 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
+const withRunbook = "runbookURL: https://wiki.example/runbook.md"
+
 func TestSlackTellsOfAForceDeleteInOneThreadThatIsEnoughToActOn(t *testing.T) {
 	t.Parallel()
 	r := newAlertRig(t)
 	twd := r.Deploy(harness.TWDSpec{Annotations: map[string]string{"meta.helm.sh/release-name": "spider", "meta.helm.sh/release-namespace": "apps"}}, "v1")
 	runs := r.Temporal.StartPinned(twd.Version("v1"), 2)
-	d := r.StartDaemonWith(r.spec("cluster: prod-eu", "runbookURL: https://wiki.example/runbook.md"))
+	d := r.StartDaemonWith(r.spec("cluster: prod-eu", withRunbook))
 	twd.WaitHeld()
 	waitTemplates(t, r.Fixture, 1)
 

@@ -118,7 +118,7 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 		"a WorkerDeployment's image":     a.patch(wd, image),
 		"a Connection's address":         a.patch(connection, address),
 		"a ClusterConnection's address":  a.patch(shared, address),
-		"a status":                       a.patch(twd, `{"status":{"observedGeneration":7}}`, "status"),
+		"a status":                       a.patch(twd, `{"status":{"targetVersion":{"buildID":"v9","status":"Current"}}}`, "status"),
 		"a label":                        a.patch(twd, `{"metadata":{"labels":{"temporal.io/migrated-to-wd":"true"}}}`),
 		"an owner":                       a.patch(twd, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Secret","name":"gone","uid":"1"}]}}`),
 		"the controller's finalizer":     a.patch(twd, `{"metadata":{"finalizers":[]}}`),

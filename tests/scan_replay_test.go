@@ -37,7 +37,7 @@ func TestScanFindsRunsThatTheNewBuildCannotReplay(t *testing.T) {
 		assert.Contains(t, ns.Pinwatch("scan").Stdout, replayNotChecked)
 		return
 	}
-	d := f.StartDaemon(harness.TargetConfig(ns.Address, ns.Name), slack.Config(), shortScanGrace)
+	d := f.StartDaemon(harness.TargetConfig(ns.Address, ns.Name), slack.Config(), shortScanGrace, withRunbook)
 	d.WaitMetric(2, "pinwatch_stranded_executions", "kind", "ReplayFailing", "build_id", "v2")
 	slack.WaitMessage("2 workflows failing replay", "#replayfailing")
 	finding := scanUntil(t, ns, 1, "--all", "--sample", "1")[0]

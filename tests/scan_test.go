@@ -361,7 +361,9 @@ func TestScanCallsGrowWithVersionsAndNotWithRuns(t *testing.T) {
 				}
 			}
 			ns.WaitVisible(harness.Version{}, runs...)
-			ns.WaitNoPollers(crawlerBuild("b"))
+			for _, v := range versions {
+				ns.WaitNoPollers(v) // The advice asks whether one that polls has had runs.
+			}
 			var drained atomic.Int64
 			harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeWorkerDeploymentResponse) {
 				for _, summary := range r.GetWorkerDeploymentInfo().GetVersionSummaries() {

@@ -92,7 +92,7 @@ func TestOneBadClusterConnectionIsOneAlertThatOutlastsARestart(t *testing.T) {
 		[]*harness.Fixture{f, other}[n%2].CreateTWD(spec)
 	}
 	both := fmt.Sprintf("kubernetes: {namespaces: [%s, %s]}", f.Namespace, other.Namespace)
-	d := f.StartDaemon(slack.Config(), both, quickGrace)
+	d := f.StartDaemon(slack.Config(), both, quickGrace, withRunbook)
 
 	first := slack.WaitMessage("30 worker deployments", "ClusterConnection", connection.Name, "xds://", "dns:///host:port", "#unwatched")
 	d.WaitMetric(users, unwatchedGauge)
