@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 // A force-delete would hand a version's pending activities to other workers, so a version that has any is kept.
@@ -23,8 +24,8 @@ type activityCheck struct {
 
 // mustKeep reports whether a version has, or may have, pending activities. Its only error is errStillPolled.
 func (a *activityCheck) mustKeep(ctx context.Context, build string, c count, countFailed bool) (bool, error) {
-	delete(a.activitiesSeen, build)
 	if c.runs == 0 && !countFailed {
+		delete(a.activitiesSeen, build)
 		return false, nil
 	}
 	if a.facts().Holding() {
@@ -38,19 +39,35 @@ func (a *activityCheck) mustKeep(ctx context.Context, build string, c count, cou
 	var pending bool
 	var err error
 	if countFailed {
-		pending, err = a.client().HasActivityBacklog(ctx, a.version(build))
+		pending, err = a.checkUncounted(ctx, a.version(build))
 	} else {
 		pending, err = a.describeRuns(ctx, a.version(build), c.runs)
 	}
 	switch {
 	case errors.Is(err, errStillPolled):
 		return false, err
-	case err != nil && ctx.Err() == nil:
+	case err != nil && (ctx.Err() != nil || errors.Is(err, temporal.ErrListingBehind)):
+	case err != nil:
 		a.fail(fmt.Errorf("%s is kept, since its runs could not be checked for pending activities: %w", build, err))
 	case pending:
 		a.activitiesSeen[build] = time.Now()
+	default:
+		delete(a.activitiesSeen, build)
 	}
 	return pending || err != nil, nil
+}
+
+// checkUncounted needs no visibility. A count that fails does not overturn what an earlier attempt has found.
+func (a *activityCheck) checkUncounted(ctx context.Context, v incident.Version) (pending bool, err error) {
+	known, err := a.client().FindPendingActivity(ctx, v, a.samples[v.BuildID])
+	if known.Found || err != nil {
+		return known.Found, err
+	}
+	pending, err = a.client().HasActivityBacklog(ctx, v)
+	if _, seen := a.activitiesSeen[v.BuildID]; seen && !pending && err == nil {
+		return false, errors.New("it had one, and its runs cannot be counted now")
+	}
+	return pending, err
 }
 
 // describeRuns spares the visibility store a listing where the audit record has named every run.

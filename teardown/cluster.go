@@ -250,11 +250,12 @@ func (j *job) lookFurther(ctx context.Context) error {
 		return err
 	})
 	reads.Go(func() error {
-		children, err := o.Cluster.ChildrenOf(ctx, object.Namespace, object.Name)
+		children, err := o.Cluster.ChildrenOf(ctx, object)
 		if j.passesOver(err) {
 			c.Partial, err = true, nil
 		}
 		c.OrphanedWorkers = children.Orphaned
+		j.rec.PodGrace = max(j.rec.PodGrace, children.Grace)
 		if err == nil && !children.Owned && j.presence == deletion.Gone && j.childrenGoneAt.IsZero() {
 			j.childrenGoneAt = time.Now()
 		}

@@ -76,6 +76,10 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 		return err
 	}
 	timeout := j.rec.ReleasedAt.Add(j.e.o.Config.Teardown.PollerTimeout)
+	// A pod that ignores its signal polls until it is killed. Half of the poller timeout is left for the survivors.
+	if killed := j.childrenGoneAt.Add(min(j.rec.PodGrace, j.e.o.Config.Teardown.PollerTimeout/2)); killed.After(stopped) {
+		stopped = killed
+	}
 	var found deletion.Survivors
 	var replaced, silent, silentReplacement bool
 	for _, q := range j.rec.Queues {

@@ -8,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	deploymentpb "go.temporal.io/api/deployment/v1"
+	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
@@ -127,7 +130,7 @@ func TestRescueRepeatedShowsAndClearsTheHeirsOfASleepingRun(t *testing.T) {
 			run := ns.Strand(crawlerBuild("v1"), 1)[0]
 			ns.StartCurrent(v2)
 			args := plainRescue(withoutOneTime(t, ns), ns, c.method)
-			if c.byID && ns.Server().AtLeast("1.30") {
+			if c.byID {
 				args = append(args, "-w", run.WorkflowID)
 			}
 			rescueJSON(t, 0, append(args, "--yes"))
@@ -229,16 +232,71 @@ func TestRescuePlanNamesASessionThatStaysBehind(t *testing.T) {
 	assert.Regexp(t, "An activity that is under way stays.*: "+runs[1].WorkflowID+`\.`, plan.Stdout)
 }
 
-func TestRescuePutsBackARunWhoseActivityTheTargetLacks(t *testing.T) {
+func TestRescueFailsForARunWhoseActivityTheTargetDoesNotRun(t *testing.T) {
+	t.Parallel()
+	v1, v2 := crawlerBuild("v1"), crawlerBuild("v2")
+	for name, c := range map[string]struct {
+		method []string
+		worker harness.WorkerSpec
+		says   string
+	}{
+		"it lacks it":              {moveToV2, harness.WorkerSpec{Version: v2, LacksFetch: true}, "do not have its activity Fetch; it was put back"},
+		"it has no free slot":      {moveToV2, harness.WorkerSpec{Version: v2, ActivitySlots: 1}, "took its activity Fetch in 2s (see --wait); it was put back"},
+		"unversioned ones lack it": {autoUpgrading, harness.WorkerSpec{Queue: v1.Queue(), LacksFetch: true}, "do not have its activity Fetch"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ns := harness.NewNamespace(t)
+			// The activity has failed on v1, which Temporal goes on naming as its last worker.
+			old := ns.StartWorker(harness.WorkerSpec{Version: v1, LacksFetch: true})
+			ns.SetCurrent(v1)
+			run := ns.StartRun(harness.RunSpec{Version: v1, Steps: []harness.Step{harness.RunActivity}})
+			harness.Eventually(t, "an attempt to fail", func() bool {
+				pending := ns.Describe(run).GetPendingActivities()
+				return len(pending) == 1 && pending[0].GetAttempt() > 1
+			})
+			old.Stop()
+			ns.SetCurrent(harness.Version{Deployment: v1.Deployment})
+			ns.StartWorker(c.worker)
+			args := plainRescue(ns.Address, ns, c.method)
+			harness.Eventually(t, "the new workers to poll", func() bool { return harness.Pinwatch(t, args...).Code == 0 })
+			if c.worker.ActivitySlots == 1 {
+				startActivity(t, ns, harness.RunLongActivity, ns.StartRun(harness.RunSpec{Version: v2, Override: true}))
+				args = plainRescue(listingAPollerOf(t, v2), ns, c.method, "--wait", "2s")
+			}
+
+			assert.Contains(t, rescueJSON(t, 1, append(args, "--yes")).Error, c.says)
+		})
+	}
+}
+
+// listingAPollerOf returns an address at which every queue lists a poller of v, as for minutes after its last poll.
+func listingAPollerOf(t *testing.T, v harness.Version) string {
+	proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeTaskQueueResponse) {
+		r.Pollers = append(r.Pollers, &taskqueuepb.PollerInfo{DeploymentOptions: &deploymentpb.WorkerDeploymentOptions{
+			DeploymentName: v.Deployment, BuildId: v.BuildID, WorkerVersioningMode: enumspb.WORKER_VERSIONING_MODE_VERSIONED,
+		}})
+	})
+	return proxy.Address
+}
+
+func TestRescuePutsBackTheOverrideOfAnEarlierRescueAsItWas(t *testing.T) {
 	t.Parallel()
 	ns := harness.NewNamespace(t)
-	_, onActivity, _ := strandThreeWays(t, ns)
-	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v2"), LacksFetch: true})
+	run := ns.Strand(crawlerBuild("v1"), 1)[0]
+	ns.StartCurrent(crawlerBuild("v2"))
+	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("v3"), Incompatible: true})
+	first := plainRescue(ns.Address, ns, moveToV2, "--yes", "-w", run.WorkflowID)
+	rescueJSON(t, 0, first)
 
-	report := rescueJSON(t, 1, plainRescue(ns.Address, ns, moveToV2, "--yes", "-w", onActivity.WorkflowID))
+	second := rescueJSON(t, 1, append(slices.Clone(first), "--build-id", "v2", "--to-build-id", "v3"))
 
-	assert.Regexp(t, "do not have its activity Fetch; it was put back", report.Error)
-	assert.False(t, hasOverride(ns, onActivity))
+	require.Contains(t, second.Error, "put back on prod/crawler:v2")
+	ns.Signal(harness.Nudge, run)
+	harness.Eventually(t, "the run to resume", func() bool { return ns.Describe(run).GetPendingWorkflowTask() == nil })
+	report := rescueJSON(t, 0, first)
+	assert.False(t, hasOverride(ns, run), report)
 }
 
 func TestRescueNeitherWakesADormantRunNorMovesAPausedOne(t *testing.T) {

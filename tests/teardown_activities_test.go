@@ -23,18 +23,23 @@ func startActivity(t *testing.T, ns *harness.Namespace, step harness.Step, run h
 func TestTeardownKeepsAVersionWhoseActivityOtherWorkersWouldTake(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		countFails bool
+		countFails, countFailsLater bool
 		// dormant runs are newer, and push the one with the activity out of the audit record.
 		dormant int
 	}{
-		"few runs":        {},
-		"many runs":       {dormant: 110},
-		"the count fails": {countFails: true},
+		"few runs":              {},
+		"many runs":             {dormant: 110},
+		"the count fails":       {countFails: true},
+		"the count fails later": {countFailsLater: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newUnwatchedRig(t, harness.TWDSpec{})
-			startActivity(t, r.Temporal, harness.RunInterruptedActivity, r.runs[0])
+			step := harness.RunInterruptedActivity
+			if c.countFailsLater {
+				step = harness.RunLongActivity // It is in no backlog.
+			}
+			startActivity(t, r.Temporal, step, r.runs[0])
 			if c.dormant > 0 {
 				r.Temporal.StartRuns(harness.RunSpec{Version: r.v1, Override: true, Dormant: true, Count: c.dormant})
 			}
@@ -50,6 +55,9 @@ func TestTeardownKeepsAVersionWhoseActivityOtherWorkersWouldTake(t *testing.T) {
 			r.twd.Uninstall()
 
 			r.twd.WaitGone()
+			if c.countFailsLater {
+				r.proxy.Deny(harness.Method("CountWorkflowExecutions"))
+			}
 			r.d.WaitEvent("TeardownSkipped", "reason", "ActivitiesPending")
 			if !c.countFails {
 				assert.Equal(t, forceDeletingMsg, r.d.WaitEvent("PinnedExecutionsStranded", "build_id", "v1", "count", 2+c.dormant).Str("msg"))
@@ -63,8 +71,10 @@ func TestTeardownKeepsAVersionWhoseActivityOtherWorkersWouldTake(t *testing.T) {
 			waitTeardownsClosed(t, r.Fixture)
 			assert.Empty(t, r.d.Events("StrandedExecutionsResolved", "build_id", "v1"))
 
-			r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
-			assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+			if step == harness.RunInterruptedActivity {
+				r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
+				assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+			}
 		})
 	}
 }

@@ -113,3 +113,30 @@ func TestReinstallThatNobodyPromotesIsNotToldToPromoteTheLifeboat(t *testing.T) 
 		assert.NotRegexp(t, "set-current-version.*--build-id v1", m.Content())
 	}
 }
+
+func TestTeardownLeavesARestoredRoutingAsAPersonThenSetsIt(t *testing.T) {
+	t.Parallel()
+	r := newHeldRig(t, harness.TWDSpec{}, asShipped)
+	r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
+	r.twd.Uninstall()
+	r.d.WaitEvent("RoutingRestored")
+
+	r.Temporal.SetCurrent(harness.Version{Deployment: r.twd.Deployment})
+
+	r.d.WaitEvent("TeardownSkipped", "reason", "InUse")
+	assert.Equal(t, harness.Routing{}, r.Temporal.Routing(r.twd.Deployment))
+}
+
+func TestTeardownTakesNoPodThatIsSlowToStopForASurvivor(t *testing.T) {
+	t.Parallel()
+	r := newHeldRig(t, harness.TWDSpec{}, asShipped)
+	r.twd.Child("v1").Patch(`{"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 300}}}}`)
+	slowPod := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
+
+	r.twd.Uninstall()
+
+	r.proxy.WaitCalls(6, aboutBuild("v1"))
+	slowPod.Stop()
+	r.waitTornDown(t)
+	assert.Empty(t, r.d.Events("RoutingRestored"))
+}

@@ -119,7 +119,11 @@ func TestVersionsAndIncidentsShowAnOverrideThatARescueLeftUntilItIsCleared(t *te
 
 			fromVersions, fromIncidents := waitBoth(1, 0)
 			assert.Equal(t, id, fromIncidents[0].IncidentID)
-			assert.Equal(t, []string{method[0], "v1"}, []string{fromVersions[0].Method, fromVersions[0].BuildID})
+			recorded := method[0]
+			if !ns.Server().AtLeast("1.30") { // With no author, a pin to v2 is all that shows.
+				recorded = "move"
+			}
+			assert.Equal(t, []string{recorded, "v1"}, []string{fromVersions[0].Method, fromVersions[0].BuildID})
 			command := fromVersions[0].Commands[0].Command
 			assert.Equal(t, command, fromIncidents[0].Commands[0].Command)
 			if !ns.Server().AtLeast("1.30") { // The override could be someone else's, so the command only prints a plan.

@@ -37,6 +37,8 @@ type Record struct {
 	Queues []incident.Queue `json:"queues,omitempty"`
 	// Pollers are hashes of those versions' worker identities then. They are noted only where a lifeboat may follow.
 	Pollers []string `json:"pollers,omitempty"`
+	// PodGrace is how long the TWD's pods may take to stop, if they ask for more than Kubernetes' default.
+	PodGrace time.Duration `json:"pod_grace,omitempty"`
 	// Reports holds what was last told of each version, so that a retry repeats nothing.
 	Reports []Report `json:"reports,omitempty"`
 	// UnusableSince is when calls began to fail for want of credentials.
@@ -63,6 +65,9 @@ type Progress struct {
 	// Restored is set from before the routing is put back for them until it is seen cleared again.
 	Restored         bool `json:"restored,omitempty"`
 	RestoreAnnounced bool `json:"restore_announced,omitempty"`
+	// CurrentRestored and RampRestored are set while that part has been seen in place, and is still owed.
+	CurrentRestored bool `json:"current_restored,omitempty"`
+	RampRestored    bool `json:"ramp_restored,omitempty"`
 	// DrainUntil is when the drain ends, or ended. Hold and stuck times count from it.
 	DrainUntil time.Time `json:"drain_until,omitzero"`
 	Drained    bool      `json:"drained,omitempty"`

@@ -133,7 +133,7 @@ func (f Facts) inUse() bool {
 	routedDuringOutage := released && !ours && (!f.NoManagers || !f.Begun) && routed && t.RoutingChanged.After(f.ReleasedAt)
 	stillPolled := released && t.Polled && f.pollersOverstayed() && f.noSurvivors()
 	survivorsStay := f.Survivors.Stay && f.routedToSurvivors() && f.RestoreAnnounced
-	return routedAgain || takenFromPinwatch || routedDuringOutage || stillPolled || survivorsStay
+	return routedAgain || takenFromPinwatch || routedDuringOutage || stillPolled || survivorsStay || f.restoreUndone()
 }
 
 // GetsLifeboats reports whether a deletion that is skipped for this reason, or not at all, may leave its runs with no workers, and pinwatch may act on that.

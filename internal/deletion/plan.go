@@ -147,6 +147,9 @@ func Advance(f Facts) Progress {
 		if t.Exists && f.Begun && !t.routed() && (t.Manager == Pinwatch || f.NoManagers) {
 			f.Cleared, f.RoutingFinal = true, f.RoutingFinal || f.Presence == Gone
 		}
+		if s := f.Survivors; s.Known && f.Restored {
+			f.CurrentRestored, f.RampRestored = s.Current && t.HasCurrent, s.Ramping && t.Ramping
+		}
 		if !t.routed() && f.Survivors.Known && !f.Survivors.any() {
 			f.Restored, f.RestoreAnnounced = false, false
 		}

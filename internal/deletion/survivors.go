@@ -31,3 +31,9 @@ func (f Facts) routedToSurvivors() bool {
 	s, t := f.Survivors, f.Temporal
 	return s.any() && t.HasCurrent == s.Current && t.Ramping == s.Ramping
 }
+
+// restoreUndone reports that someone has taken away a routing that was put back. It is theirs from then on.
+func (f Facts) restoreUndone() bool {
+	s, t := f.Survivors, f.Temporal
+	return (f.CurrentRestored && s.Current && !t.HasCurrent) || (f.RampRestored && s.Ramping && !t.Ramping)
+}

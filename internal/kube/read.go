@@ -9,11 +9,13 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/paging"
 )
 
@@ -174,20 +176,26 @@ func ChildSelector(twdName string) string {
 type Children struct {
 	// Owned says that one still has its owner. Orphaned says that one was left with none, which is the lasting sign of an orphan deletion.
 	Owned, Orphaned bool
+	// Grace is the longest time to stop that their pods ask for, beyond Kubernetes' default.
+	Grace time.Duration
 }
 
 // ChildrenOf reads them past every cache.
-func (c *Cluster) ChildrenOf(ctx context.Context, namespace, twdName string) (found Children, err error) {
+func (c *Cluster) ChildrenOf(ctx context.Context, twd incident.Object) (found Children, err error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	children, err := c.Typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: ChildSelector(twdName)})
+	children, err := c.Typed.AppsV1().Deployments(twd.Namespace).List(ctx, metav1.ListOptions{LabelSelector: ChildSelector(twd.Name)})
 	if err != nil {
-		return found, fmt.Errorf("list the Deployments of %s/%s: %w", namespace, twdName, err)
+		return found, fmt.Errorf("list the Deployments of %s: %w", twd.Path(), err)
 	}
 	for i := range children.Items {
 		child := &children.Items[i]
-		owner := metav1.GetControllerOf(child)
-		found.Owned = found.Owned || (owner != nil && Kind(owner.Kind).IsTWD() && owner.Name == twdName)
+		if owner := metav1.GetControllerOf(child); owner != nil && string(owner.UID) == twd.UID {
+			found.Owned = true
+			if seconds := child.Spec.Template.Spec.TerminationGracePeriodSeconds; seconds != nil && *seconds > corev1.DefaultTerminationGracePeriodSeconds {
+				found.Grace = max(found.Grace, time.Duration(*seconds)*time.Second)
+			}
+		}
 		found.Orphaned = found.Orphaned || (len(child.OwnerReferences) == 0 && child.DeletionTimestamp == nil)
 	}
 	return found, nil

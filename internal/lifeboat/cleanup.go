@@ -52,7 +52,7 @@ func (b *boat) cleanUp(ctx, callCtx context.Context, client *temporal.Client, s 
 		b.rec.KeepVersion = true
 		b.log().Warn("the lifeboat's version could not be deleted, and is left as it is", "error", err.Error())
 	}
-	if temporal.HasPollers(err) || errors.Is(err, errActivitiesPending) {
+	if temporal.HasPollers(err) || errors.Is(err, errActivitiesPending) || errors.Is(err, temporal.ErrListingBehind) {
 		return nil
 	}
 	return err

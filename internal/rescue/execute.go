@@ -85,6 +85,8 @@ type execution struct {
 	done func(*Entry)
 	// oneTime is set unless the server is known to lack one-time overrides.
 	oneTime atomic.Bool
+	// triedActivities holds the activity types that a worker at the destination has taken.
+	triedActivities sync.Map
 
 	mu               sync.Mutex
 	failures, inARow int

@@ -16,11 +16,10 @@ const maxGenerations = 8
 
 // findHeirs returns the heirs of the selected runs that an earlier rescue moved, but for those that are listed already.
 func (p *Plan) findHeirs(ctx context.Context, listed map[string]bool) ([]*Entry, error) {
-	moved, err := p.client.ListRepinned(ctx, p.From, p.Query)
+	moved, err := p.forebears(ctx)
 	if err != nil {
 		return nil, err
 	}
-	moved = slices.DeleteFunc(moved, func(run temporal.Sampled) bool { return !p.selects(run.WorkflowID) })
 	var relatives []*Entry
 	err = p.client.ListHeirs(ctx, moved, func(run incident.Run) error {
 		if !listed[run.RunID] {
@@ -38,6 +37,23 @@ func (p *Plan) findHeirs(ctx context.Context, listed map[string]bool) ([]*Entry,
 	}
 	heirs, err := p.keepOurs(ctx, relatives)
 	return slices.DeleteFunc(heirs, func(e *Entry) bool { return !selected[e.InheritedFrom] }), err
+}
+
+// forebears returns the selected workflows that an earlier rescue may have moved.
+func (p *Plan) forebears(ctx context.Context) (moved []temporal.Sampled, err error) {
+	if len(p.WorkflowIDs) == 0 || p.Query != "" {
+		moved, err = p.client.ListRepinned(ctx, p.From, p.Query)
+		return slices.DeleteFunc(moved, func(run temporal.Sampled) bool { return !p.selects(run.WorkflowID) }), err
+	}
+	for _, id := range p.WorkflowIDs {
+		e, err := p.client.DescribeRun(ctx, id, "")
+		if err != nil {
+			return nil, err
+		} else if e != nil && !e.PinnedTo(p.From) {
+			moved = append(moved, temporal.Sampled{Run: e.Run, RootID: e.RootID})
+		}
+	}
+	return moved, nil
 }
 
 // freeHeirs follows the heirs that this run has started since the plan was made.

@@ -1,6 +1,7 @@
 package rescue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,9 @@ type move struct {
 	*Entry
 	// previous is the override to put back, and applied the one in force.
 	previous, applied temporal.Override
+	previousAuthor    string
+	// untried are the activities that the move has sent to the destination, and that no worker there has taken.
+	untried []temporal.Task
 	// departure completed its last task before the move.
 	departure incident.Version
 	// mustProve is set for a run whose replay at the destination is in doubt, and replayed once a worker there has completed a task of it.
@@ -78,17 +82,23 @@ func (m *move) apply(ctx context.Context) (err error) {
 	if m.MovedEarlier && (m.InheritedFrom != "" || m.last.InTransition || m.last.Status != temporal.StatusRunning || Arrived(m.last, m.From)) {
 		return nil
 	}
-	to, _, err := m.router.destination(ctx, m.Run, m.last)
+	to, routes, err := m.router.destination(ctx, m.Run, m.last)
 	if err != nil {
 		return err
 	}
+	m.noteActivities(to, routes)
 	// A probe would start a dormant run early, and it has no history that could fail.
 	dormant, err := m.client.IsDormant(ctx, m.last)
 	if m.mustProve = !dormant; err != nil || (m.MovedEarlier && to == m.applied) {
 		return err
 	}
-	if !m.MovedEarlier {
-		m.previous = m.last.Override
+	if !m.MovedEarlier && m.last.Override != (temporal.Override{}) {
+		// It may be an earlier rescue's, which knows it by its author.
+		origin, err := m.origins.Of(ctx, m.last)
+		if err != nil {
+			return err
+		}
+		m.previous, m.previousAuthor = m.last.Override, origin.Author
 	}
 	to.OneTime = to.Behavior == temporal.BehaviorPinned && m.oneTime.Load()
 	m.applied, m.KeepsOverride = to, true // A call that fails may still take effect.
@@ -187,10 +197,10 @@ func (m *move) putBack(ctx context.Context) (how string, undone bool) {
 		return "it is not moved", true
 	}
 	back := m.previous
-	if now.LastVersion != m.From {
-		back = temporal.Override{Behavior: temporal.BehaviorPinned, Version: m.From}
+	if now.LastVersion != m.From && back == (temporal.Override{}) {
+		back = temporal.Override{Behavior: temporal.BehaviorPinned, Version: m.From, OneTime: m.applied.OneTime}
 	}
-	err = m.client.SetOverride(ctx, m.Run, back, temporal.Identity)
+	err = m.client.SetOverride(ctx, m.Run, back, cmp.Or(m.previousAuthor, temporal.Identity))
 	if err != nil && back != (temporal.Override{}) && now.LastVersion == m.From {
 		// No override can name a deleted version, but without one the run is on it all the same.
 		err = m.client.SetOverride(ctx, m.Run, temporal.Override{}, temporal.Identity)

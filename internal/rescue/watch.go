@@ -3,7 +3,6 @@ package rescue
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,8 +14,6 @@ import (
 const (
 	firstPoll = 100 * time.Millisecond
 	maxPoll   = 2 * time.Second
-	// activityPatience is how long an activity may take to start, and one that is under way to finish, while the rescue waits.
-	activityPatience = 3 * time.Second
 )
 
 // watch describes the run until it has resumed, has failed to, or has nothing
@@ -33,13 +30,14 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 		m.last.Override = m.applied
 		return false, nil // It is dormant, so there is nothing to wait for.
 	}
-	if m.mustProve && !hasWorkflowTask(m.last) && !m.hasUntriedActivity() {
+	if m.mustProve && !hasWorkflowTask(m.last) && len(m.untried) == 0 {
 		startProbe()
 	}
 
 	started := time.Now()
 	lastBusy := started
 	var probeErr error
+	var beforeProbe time.Duration
 	for polls := 0; ; polls++ {
 		select {
 		case <-ctx.Done():
@@ -53,7 +51,10 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 		}
 		// The destination may lack an activity. That is found out first, since a run that has completed a task there cannot go back.
 		waited := time.Since(started)
-		if m.last.Status == temporal.StatusRunning && m.hasUntriedActivity() && waited < min(activityPatience, m.wait/2) {
+		if awaits, err := m.awaitsActivity(waited); err != nil {
+			return false, err
+		} else if awaits {
+			beforeProbe = waited
 			continue
 		}
 		if resumed || m.last.Status != temporal.StatusRunning || m.last.Override != m.applied {
@@ -65,7 +66,7 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 			lastBusy = time.Now()
 		}
 		switch {
-		case m.mustProve && !m.replayed && waited > m.wait:
+		case m.mustProve && !m.replayed && waited-beforeProbe > m.wait:
 			return false, unproven(m.wait, probeErr)
 		case m.mustProve && !m.replayed:
 			if !hasTask {
@@ -80,13 +81,6 @@ func (m *move) watch(ctx context.Context) (resumed bool, err error) {
 func hasWorkflowTask(e *temporal.Execution) bool {
 	_, pending := e.WorkflowTask()
 	return pending
-}
-
-// hasUntriedActivity reports whether an activity has yet to reach a worker of the destination.
-func (m *move) hasUntriedActivity() bool {
-	return slices.ContainsFunc(m.last.Tasks, func(t temporal.Task) bool {
-		return t.Activity != "" && !t.Started && (t.Attempt <= 1 || t.LastWorker != m.applied.Version)
-	})
 }
 
 // probe returns nil once a worker has replayed the run.
@@ -119,10 +113,8 @@ func (m *move) look(ctx context.Context) (resumed bool, err error) {
 	if m.last = now; now == nil {
 		return false, nil
 	}
-	for _, t := range now.Tasks {
-		if t.Unregistered && !t.Started && t.LastWorker == m.applied.Version {
-			return false, unfitError{fmt.Errorf("the workers at the destination do not have its activity %s", t.Activity)}
-		}
+	if err := m.checkActivities(now); err != nil {
+		return false, err
 	}
 	if now.Override != m.applied {
 		resumed = m.applied.OneTime && now.Override == (temporal.Override{}) && now.LastVersion == m.applied.Version

@@ -3,7 +3,8 @@ package temporal
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,6 +18,9 @@ const describeParallelism = 8
 
 var errActivityFound = errors.New("an activity is pending")
 
+// ErrListingBehind says that a run which is listed as open has only just closed. Its successor may not be listed yet.
+var ErrListingBehind = errors.New("visibility has yet to show the latest runs")
+
 // HasActivity reports whether an activity of the run is scheduled, under way, paused or waiting for a retry.
 func (e *Execution) HasActivity() bool {
 	return len(e.PausedActivities) > 0 || (len(e.Tasks) > 0 && e.Tasks[len(e.Tasks)-1].Queue.Type == incident.ActivityQueue)
@@ -28,11 +32,14 @@ type PendingActivities struct {
 	Found bool
 	// Outdated says that a run has closed or left the version, so that a newer listing may have others.
 	Outdated bool
+	// lastClosed is when the latest of those closed.
+	lastClosed time.Time
 }
 
 // FindPendingActivity describes runs that were listed as pinned to v, until one has a pending activity.
 func (c *Client) FindPendingActivity(ctx context.Context, v incident.Version, runs []incident.Run) (PendingActivities, error) {
-	var outdated atomic.Bool
+	var mu sync.Mutex
+	var result PendingActivities
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(describeParallelism)
 	for _, run := range runs {
@@ -44,7 +51,12 @@ func (c *Client) FindPendingActivity(ctx context.Context, v incident.Version, ru
 			case err != nil:
 				return err
 			case e == nil || !e.PinnedTo(v):
-				outdated.Store(true)
+				mu.Lock()
+				defer mu.Unlock()
+				result.Outdated = true
+				if e != nil && e.Closed.After(result.lastClosed) {
+					result.lastClosed = e.Closed
+				}
 			case e.HasActivity():
 				return errActivityFound
 			}
@@ -57,7 +69,7 @@ func (c *Client) FindPendingActivity(ctx context.Context, v incident.Version, ru
 	case err != nil:
 		return PendingActivities{}, err
 	}
-	return PendingActivities{Outdated: outdated.Load()}, ctx.Err()
+	return result, ctx.Err()
 }
 
 // HasPendingActivity reports whether any open run that is pinned to v has one.
@@ -71,7 +83,13 @@ func (c *Client) HasPendingActivity(ctx context.Context, v incident.Version) (bo
 		return false, err
 	}
 	activities, err := c.FindPendingActivity(ctx, v, runs)
-	return activities.Found, err
+	switch {
+	case activities.Found || err != nil:
+		return activities.Found, err
+	case time.Since(activities.lastClosed) < maxLag:
+		return false, ErrListingBehind
+	}
+	return false, c.CheckIndexSince(ctx, activities.lastClosed)
 }
 
 // HasActivityBacklog reports whether tasks wait on an activity queue of v. It needs no

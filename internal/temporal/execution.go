@@ -50,8 +50,8 @@ const (
 // Task is a pending workflow task or activity.
 type Task struct {
 	Queue incident.Queue
-	// Activity is the activity's type.
-	Activity string
+	// Activity is the activity's type, and ID its own.
+	Activity, ID string
 	// Due is when the task was, or after a retry delay will be, put on its queue.
 	Due     time.Time
 	Started bool
@@ -242,6 +242,7 @@ func (e *Execution) readTasks(resp *workflowservice.DescribeWorkflowExecutionRes
 		task := Task{
 			Queue:        incident.Queue{Name: a.GetActivityOptions().GetTaskQueue().GetName(), Type: incident.ActivityQueue},
 			Activity:     a.GetActivityType().GetName(),
+			ID:           a.GetActivityId(),
 			Due:          a.GetScheduledTime().AsTime(),
 			Started:      a.GetState() != enumspb.PENDING_ACTIVITY_STATE_SCHEDULED,
 			Attempt:      a.GetAttempt(),
