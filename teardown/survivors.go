@@ -105,6 +105,10 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 				found.Stay = found.Stay || p.At.After(timeout)
 			}
 		}
+		allFound := found.Current == slices.Contains(builds, j.rec.FormerCurrent) && found.Ramping == slices.Contains(builds, j.rec.FormerRamping)
+		if j.rec.Restored && allFound {
+			break // The other queues could change nothing.
+		}
 	}
 	// A worker that has not polled yet may be in a long poll.
 	tooEarly := j.lookedAt.Before(stopped.Add(temporal.LongestPoll))
