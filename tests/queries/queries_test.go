@@ -165,6 +165,14 @@ func playIncidents(t *testing.T, env []string, arrived func(event string) int) s
 	f.Temporal.Terminate(odd)
 	d.WaitEvent("StrandedExecutionsResolved")
 	d.WaitEvent("TeardownCompleted", "deployment", unchecked.Deployment)
+	harness.Eventually(t, "each teardown's last count, which the outage would fail", func() bool {
+		for _, record := range f.Ledger() {
+			if record.Labels["pinwatch.dev/record"] == "teardown" {
+				return false
+			}
+		}
+		return true
+	})
 	// A scan may have failed on the denial already, and the outage must be the last failure.
 	d.WaitScan(f.Temporal.Name)
 	earlier := len(d.Events("ScanFailed"))
