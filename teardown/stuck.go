@@ -136,7 +136,7 @@ func kubectl(purpose, namespace string, words ...string) incident.Command {
 func (j *job) promotion(ctx context.Context) incident.Command {
 	all, _ := j.listWorkers(ctx) // Without them, the polls decide.
 	workers, standIns := all.Of(j.rec.Namespace, j.deployment), all.StandIns().Of(j.rec.Namespace, j.deployment)
-	stopped := cmp.Or(j.rec.GoneAt, time.Now()).Add(max(j.spacing(), minStopTime))
+	stopped := cmp.Or(j.rec.GoneAt, time.Now()).Add(j.stopTime())
 	var own, others []string
 	for _, build := range j.described.BuildIDs {
 		hasOwn := slices.ContainsFunc(workers, func(w incident.Worker) bool { return w.BuildID == build && !slices.Contains(standIns, w) })

@@ -25,12 +25,19 @@ type survivorWatch struct {
 	childrenGoneAt, lookedAt time.Time
 }
 
+// stopTime is how long pods may go on polling once their Deployment has gone.
+func (j *job) stopTime() time.Duration { return max(j.spacing(), minStopTime) }
+
 // podsStopped is when the TWD's own pods have made their last poll. It is zero until their Deployments have gone.
 func (j *job) podsStopped() time.Time {
 	if j.childrenGoneAt.IsZero() {
 		return time.Time{}
 	}
-	return j.childrenGoneAt.Add(max(j.spacing(), minStopTime))
+	return j.childrenGoneAt.Add(j.stopTime())
+}
+
+func (j *job) pollersTimeOut() time.Time {
+	return j.rec.ReleasedAt.Add(j.e.o.Config.Teardown.PollerTimeout)
 }
 
 // formerBuilds returns the once current and ramping builds that still exist.
@@ -75,7 +82,6 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 	if err != nil && !j.passesOver(err) {
 		return err
 	}
-	timeout := j.rec.ReleasedAt.Add(j.e.o.Config.Teardown.PollerTimeout)
 	// A pod that ignores its signal polls until it is killed. Half of the poller timeout is left for the survivors.
 	if killed := j.childrenGoneAt.Add(min(j.rec.PodGrace, j.e.o.Config.Teardown.PollerTimeout/2)); killed.After(stopped) {
 		stopped = killed
@@ -102,7 +108,7 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 			default:
 				found.Current = found.Current || p.BuildID == j.rec.FormerCurrent
 				found.Ramping = found.Ramping || p.BuildID == j.rec.FormerRamping
-				found.Stay = found.Stay || p.At.After(timeout)
+				found.Stay = found.Stay || p.At.After(j.pollersTimeOut())
 			}
 		}
 		allFound := found.Current == slices.Contains(builds, j.rec.FormerCurrent) && found.Ramping == slices.Contains(builds, j.rec.FormerRamping)
@@ -132,7 +138,7 @@ func (j *job) survivorsDue(stopped time.Time) bool {
 		return false
 	}
 	if s := j.survivors; s.Known && !s.Current && !s.Ramping {
-		timeout := j.rec.ReleasedAt.Add(j.e.o.Config.Teardown.PollerTimeout)
+		timeout := j.pollersTimeOut()
 		return j.lookedAt.Before(timeout) && !time.Now().Before(timeout)
 	}
 	return time.Since(j.lookedAt) >= j.spacing()

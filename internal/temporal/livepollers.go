@@ -22,7 +22,7 @@ func (c *Client) AwaitPolls(ctx context.Context, workers map[incident.Queue]inci
 	for tries := 0; ; tries++ {
 		late := time.Now().After(deadline)
 		for q, v := range workers {
-			info, err := c.describeQueue(ctx, q, false)
+			info, err := c.DescribePollers(ctx, q)
 			if err != nil {
 				return nil, fmt.Errorf("task queue %s: %w", q.Name, err)
 			}

@@ -81,7 +81,7 @@ func (c *Client) describeQueue(ctx context.Context, q incident.Queue, stats bool
 // HasPollers reports whether any of the queues lists a poller of v.
 func (c *Client) HasPollers(ctx context.Context, v incident.Version, queues []incident.Queue) (bool, error) {
 	for _, q := range queues {
-		info, err := c.describeQueue(ctx, q, false)
+		info, err := c.DescribePollers(ctx, q)
 		if err != nil {
 			return false, err
 		}
@@ -100,7 +100,7 @@ func (c *Client) LastPoll(ctx context.Context, v incident.Version) (last time.Ti
 		return last, err
 	}
 	for _, q := range version.Queues {
-		info, err := c.describeQueue(ctx, q, false)
+		info, err := c.DescribePollers(ctx, q)
 		if err != nil {
 			return last, err
 		}
@@ -118,7 +118,7 @@ func versionOf(v *deploymentpb.WorkerDeploymentVersion) incident.Version {
 // Unpolled returns those of the queues that no worker of v has polled after since.
 func (c *Client) Unpolled(ctx context.Context, v incident.Version, queues []incident.Queue, since time.Time) (unpolled []incident.Queue, err error) {
 	for _, q := range queues {
-		info, err := c.describeQueue(ctx, q, false)
+		info, err := c.DescribePollers(ctx, q)
 		if err != nil {
 			return nil, err
 		}
