@@ -2,7 +2,7 @@
 
 GO       ?= go
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-LDFLAGS  ?= -X github.com/pinwatch/pinwatch/internal/buildinfo.version=$(VERSION)
+LDFLAGS  ?= -X github.com/pinwatch/pinwatch/config.version=$(VERSION)
 # Black-box tests mostly wait for the servers, so more of them than there are cores run at once.
 PARALLEL ?= 8
 # A count, since go test can take the end of a duration for a failure. For example: make fuzz FUZZTIME=5m

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -129,7 +128,7 @@ func (g *guesser) guess(ctx context.Context, crowded []incident.Version) []incid
 // the versions of one where it says that of a crowded version.
 func (s *scan) undrained(ctx context.Context, deployments []string, crowded []incident.Version) (versions []incident.Version) {
 	var mu sync.Mutex
-	batch.Each(&s.failures, deployments, parallelism, func(name string) error {
+	temporal.Each(&s.failures, deployments, parallelism, func(name string) error {
 		// Without this answer the listing finds the same versions, only later.
 		d, _ := s.observer.Deployment(ctx, name)
 		if d == nil {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -26,7 +25,7 @@ type catalog struct {
 func (s *scan) updateCatalogs(ctx context.Context) {
 	previous := s.memory.catalogs
 	s.memory.catalogs = make(map[string]catalog, len(s.deployments))
-	batch.Each(&s.failures, slices.Collect(maps.Values(s.deployments)), parallelism, func(d temporal.Listed) error {
+	temporal.Each(&s.failures, slices.Collect(maps.Values(s.deployments)), parallelism, func(d temporal.Listed) error {
 		c, err := s.catalogOf(ctx, d, previous[d.Name])
 		if err != nil {
 			c = previous[d.Name]

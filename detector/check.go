@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -102,7 +101,7 @@ func (c *check) checkPinned(ctx context.Context) {
 		builds, err = s.client.OtherPinnedBuilds(ctx, v.Deployment, nil)
 		s.failures.Add(err)
 	}
-	batch.Each(&s.failures, builds, parallelism, func(build string) error {
+	temporal.Each(&s.failures, builds, parallelism, func(build string) error {
 		v := incident.Version{Deployment: v.Deployment, BuildID: build}
 		found, err := s.surveyPinned(ctx, v, anyRun)
 		if found.refuted || found.Count <= 0 {

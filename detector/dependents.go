@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -78,11 +77,11 @@ func (c *check) findSchedules(ctx context.Context, queues []incident.Queue) erro
 	if !slices.ContainsFunc(queues, func(q incident.Queue) bool { return q.Type == incident.WorkflowQueue }) {
 		return nil
 	}
-	var failures batch.Failures
+	var failures temporal.Failures
 	var mu sync.Mutex
 	ids, err := c.client.ListSchedules(ctx)
 	failures.Add(err)
-	batch.Each(&failures, ids, parallelism, func(id string) error {
+	temporal.Each(&failures, ids, parallelism, func(id string) error {
 		queue, err := c.client.ScheduledQueue(ctx, id)
 		if err != nil {
 			return fmt.Errorf("the Schedule %s: %w", id, err)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -58,7 +57,7 @@ func (s *scan) doubtUnlisted(ctx context.Context) {
 		return listed || !temporal.SafeName(name) || !s.covered(name)
 	})
 	slices.Sort(unlisted)
-	batch.Each(&s.failures, s.memory.unlisted.next(slices.Compact(unlisted), maxDoubted), parallelism, func(name string) error {
+	temporal.Each(&s.failures, s.memory.unlisted.next(slices.Compact(unlisted), maxDoubted), parallelism, func(name string) error {
 		d, err := s.observer.Deployment(ctx, name)
 		if s.memory.unlisted.checked(name, d != nil); d != nil {
 			s.doubt(name)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
@@ -30,7 +29,7 @@ func (s *scan) checkReplay(ctx context.Context) {
 	}
 	s.failures.Add(err)
 	failing := map[incident.Version]*replayFailures{}
-	batch.Each(&s.failures, groups, 1, func(g *temporal.ReplayFailures) error {
+	temporal.Each(&s.failures, groups, 1, func(g *temporal.ReplayFailures) error {
 		if g.Version.BuildID != "" && !s.covered(g.Version.Deployment) {
 			return nil
 		}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
@@ -95,7 +94,7 @@ func (s *scan) checkUnserved(ctx context.Context) {
 
 	outages := map[string]*outage{}
 	// One at a time, to leave the visibility limit to any teardown.
-	batch.Each(&s.failures, append(urgent, s.memory.vacated.next(due, s.memory.limit(vacatedPerScan))...), 1, func(k vacancy) error {
+	temporal.Each(&s.failures, append(urgent, s.memory.vacated.next(due, s.memory.limit(vacatedPerScan))...), 1, func(k vacancy) error {
 		queue, err := s.observer.Queue(ctx, k.queue)
 		if err != nil {
 			return fmt.Errorf("task queue %s: %w", k.queue.Name, err)
@@ -116,7 +115,7 @@ func (s *scan) checkUnserved(ctx context.Context) {
 		s.memory.vacated.checked(k, false)
 		return nil
 	})
-	batch.Each(&s.failures, slices.Sorted(maps.Keys(outages)), 1, func(deployment string) error {
+	temporal.Each(&s.failures, slices.Sorted(maps.Keys(outages)), 1, func(deployment string) error {
 		o := *outages[deployment]
 		slices.SortFunc(o.queues, temporal.CompareQueues)
 		found, _, err := s.checkRouting(ctx, incident.Version{Deployment: deployment}, o, false)

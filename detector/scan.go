@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -77,7 +76,7 @@ type scan struct {
 	listed bool
 	ahead  ahead
 
-	failures batch.Failures
+	failures temporal.Failures
 
 	mu     sync.Mutex
 	result incident.Scan
@@ -92,7 +91,7 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 	s.listed = s.failures.None()
 
 	stop := s.reportEarly(ctx, len(versions))
-	batch.Each(&s.failures, versions, parallelism, func(v incident.Version) error { return s.checkVersion(ctx, v) })
+	temporal.Each(&s.failures, versions, parallelism, func(v incident.Version) error { return s.checkVersion(ctx, v) })
 	s.ahead.calls.Wait()
 	s.rememberLikely(ctx, versions)
 	s.checkUnserved(ctx)
@@ -183,7 +182,7 @@ func (s *scan) settle(ctx context.Context, candidates []incident.Version) {
 		return
 	}
 	watched := slices.DeleteFunc(slices.Clone(s.watched), s.hasPinnedFinding)
-	batch.Each(&s.failures, watched, parallelism, func(v incident.Version) error {
+	temporal.Each(&s.failures, watched, parallelism, func(v incident.Version) error {
 		if slices.Contains(candidates, v) || !s.covered(v.Deployment) {
 			if settled, err := s.settled(ctx, v); err != nil || !settled {
 				return about(v, err)

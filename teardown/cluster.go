@@ -46,7 +46,7 @@ func (j *job) observeCluster(ctx context.Context) {
 	// The cache shows what changes after the job's first listing.
 	since := j.created
 	if !j.e.o.TWDs.Synced() {
-		since = time.Now().Add(-j.e.o.Config.Teardown.RetryInterval)
+		since = time.Now().Add(-j.e.timing.Retry)
 	}
 	s, err := j.look(ctx, since)
 	if err == nil && s.ownDenied != nil && j.controllerMayBeAtWork(ctx) {
@@ -78,7 +78,7 @@ func (j *job) precondition(ctx context.Context) error {
 	since := time.Now()
 	if j.rec.RoutingFinal {
 		// Only deletes are left, which Temporal refuses while a twin's workers poll.
-		since = since.Add(-j.e.o.Config.Teardown.RetryInterval)
+		since = since.Add(-j.e.timing.Retry)
 	}
 	s, err := j.look(ctx, since)
 	if err != nil {

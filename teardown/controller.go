@@ -16,16 +16,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// The worker controller gets between these two to stop the workers, before pinwatch takes it that it never will.
-const (
-	minControllerPatience = 10 * time.Second
-	maxControllerPatience = time.Minute
-)
-
-func (j *job) controllerPatience() time.Duration {
-	return min(max(maxSpacing*j.e.o.Config.Teardown.RetryInterval, minControllerPatience), maxControllerPatience)
-}
-
 // heldByController reports whether the deletion waits for the worker controller.
 func (j *job) heldByController() bool {
 	return j.rec.Skip == deletion.Controller && j.rec.Known() && j.twd != nil && j.twd.Has(kube.ControllerFinalizer)
@@ -111,9 +101,9 @@ func (j *job) pollsWithoutWorkers(lastPoll time.Time, workersSeen bool) bool {
 	}
 	since := j.rec.Object.DeletedAt
 	if j.stuck.workersSeen.After(since) {
-		since = j.stuck.workersSeen.Add(maxSpacing * j.e.o.Config.Teardown.RetryInterval) // They may have run until this check.
+		since = j.stuck.workersSeen.Add(j.e.timing.MaxBackoff) // They may have run until this check.
 	}
-	return lastPoll.After(since.Add(j.controllerPatience()))
+	return lastPoll.After(since.Add(j.e.timing.ControllerPatience))
 }
 
 func (j *job) lastPoll(ctx context.Context, d *temporal.Deployment) (last time.Time, err error) {

@@ -71,6 +71,7 @@ type watcher interface {
 // so that a target that hangs delays no other.
 type Engine struct {
 	o        Options
+	timing   config.Timing
 	records  *ledger.Table[deletion.Record]
 	subjects *ledger.Table[deletion.Subject]
 	renamed  *renamedTWDs
@@ -91,7 +92,7 @@ type Engine struct {
 func New(options Options) *Engine {
 	maps := options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)
 	return &Engine{
-		o: options, records: ledger.Teardowns(maps), subjects: ledger.Subjects(maps),
+		o: options, timing: options.Config.Timing(), records: ledger.Teardowns(maps), subjects: ledger.Subjects(maps),
 		renamed: newRenamedTWDs(options.Cluster, options.Config),
 		jobs:    map[string]*job{}, closed: map[string]deletion.Outcome{}, unreadable: map[string]bool{},
 	}
@@ -113,7 +114,7 @@ func (e *Engine) Run(ctx context.Context) {
 	for failures := new(retry.Log); ctx.Err() == nil; {
 		failures.Warn(ctx, e.o.Logger, err, "could not read the open teardowns; retrying")
 		switch {
-		case !retry.Sleep(ctx, e.o.Config.Teardown.RetryInterval, nil):
+		case !retry.Sleep(ctx, e.timing.Retry, nil):
 		case err != nil:
 			err = e.resume(ctx)
 		default:

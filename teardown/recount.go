@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/pinned"
-	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 // count is one version's open pinned runs.
@@ -61,7 +61,7 @@ func (j *job) counter(ctx, callCtx context.Context, event incident.Event) func(b
 // recountLater keeps the audit open until visibility has the runs that the last count could not see.
 func (j *job) recountLater() {
 	if j.rec.Known() {
-		j.recountAt = time.Now().Add(temporal.SettlingTime)
+		j.recountAt = time.Now().Add(config.SettlingTime())
 	}
 }
 

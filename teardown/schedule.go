@@ -10,12 +10,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-const (
-	// finalCheckTimeout is how long a pass may keep a TWD that is already overdue.
-	finalCheckTimeout = 3 * time.Second
-	// maxSpacing is the most retry intervals between two attempts that cost visibility calls.
-	maxSpacing = 6
-)
+// finalCheckTimeout is how long a pass may keep a TWD that is already overdue.
+const finalCheckTimeout = 3 * time.Second
 
 // errPostponed says that pinwatch's own deadline came before Temporal had its
 // chance to answer. Nothing failed, and a later pass asks again.
@@ -59,7 +55,7 @@ func (j *job) wakeBy(t time.Time) {
 
 // pause is the time to the next pass: the retry interval, or less to meet a deadline.
 func (j *job) pause() time.Duration {
-	pause, deadlines := j.e.o.Config.Teardown.RetryInterval, []time.Time{j.wakeAt, j.recountAt}
+	pause, deadlines := j.e.timing.Retry, []time.Time{j.wakeAt, j.recountAt}
 	if j.presence == deletion.Held {
 		deadlines = append(deadlines, j.rec.DrainUntil, j.facts().HoldUntil())
 	}
@@ -71,16 +67,13 @@ func (j *job) pause() time.Duration {
 	return pause
 }
 
-// spacing is the longest time between two attempts that cost visibility calls.
-func (j *job) spacing() time.Duration { return maxSpacing * j.e.o.Config.Teardown.RetryInterval }
-
 // isDue spaces out attempts that cost visibility calls: it reports whether to
 // make one now, and if so doubles the time to the next.
 func (j *job) isDue() bool {
 	if time.Now().Before(j.due) {
 		return false
 	}
-	j.due = time.Now().Add(retry.Backoff{First: j.e.o.Config.Teardown.RetryInterval, Max: j.spacing()}.Delay(j.attempts))
+	j.due = time.Now().Add(retry.Backoff{First: j.e.timing.Retry, Max: j.e.timing.MaxBackoff}.Delay(j.attempts))
 	j.attempts++
 	return true
 }

@@ -269,7 +269,7 @@ func (j *job) watchWorkers(ctx context.Context) {
 	if !j.isDue() {
 		return
 	}
-	podsStopped := j.rec.GoneAt.Add(j.spacing())
+	podsStopped := j.rec.GoneAt.Add(j.e.timing.MaxBackoff)
 	for _, r := range j.rec.Reports {
 		if r.IncidentID == "" || r.Target != j.rec.Target {
 			continue

@@ -41,11 +41,11 @@ func (j *job) watchStuck(ctx context.Context) {
 		since = j.rec.ReleasedAt // After a late start, waiting out the pollers needs nobody.
 	}
 	late := !time.Now().Before(since.Add(cfg.StuckAfter))
-	patienceEnds := j.rec.Object.DeletedAt.Add(j.controllerPatience())
+	patienceEnds := j.rec.Object.DeletedAt.Add(j.e.timing.ControllerPatience)
 	if j.heldByController() {
 		j.wakeBy(patienceEnds)
 	}
-	if due := late || (j.heldByController() && !time.Now().Before(patienceEnds)); !due || time.Since(j.stuck.checked) < j.spacing() {
+	if due := late || (j.heldByController() && !time.Now().Before(patienceEnds)); !due || time.Since(j.stuck.checked) < j.e.timing.MaxBackoff {
 		return
 	}
 	j.stuck.checked = time.Now()
@@ -136,7 +136,7 @@ func kubectl(purpose, namespace string, words ...string) incident.Command {
 func (j *job) promotion(ctx context.Context) incident.Command {
 	all, _ := j.listWorkers(ctx) // Without them, the polls decide.
 	workers, standIns := all.Of(j.rec.Namespace, j.deployment), all.StandIns().Of(j.rec.Namespace, j.deployment)
-	stopped := cmp.Or(j.rec.GoneAt, time.Now()).Add(j.stopTime())
+	stopped := cmp.Or(j.rec.GoneAt, time.Now()).Add(j.e.timing.PodStop)
 	var own, others []string
 	for _, build := range j.described.BuildIDs {
 		hasOwn := slices.ContainsFunc(workers, func(w incident.Worker) bool { return w.BuildID == build && !slices.Contains(standIns, w) })

@@ -11,12 +11,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-const (
-	// minStopTime is the least that the TWD's pods get to stop, once their Deployments have gone.
-	minStopTime = 3 * time.Second
-	// maxNotedPollers bounds a record.
-	maxNotedPollers = 1000
-)
+// maxNotedPollers bounds a record.
+const maxNotedPollers = 1000
 
 // survivorWatch is what a job knows of the workers that outlive its TWD's own.
 type survivorWatch struct {
@@ -25,15 +21,12 @@ type survivorWatch struct {
 	childrenGoneAt, lookedAt time.Time
 }
 
-// stopTime is how long pods may go on polling once their Deployment has gone.
-func (j *job) stopTime() time.Duration { return max(j.spacing(), minStopTime) }
-
 // podsStopped is when the TWD's own pods have made their last poll. It is zero until their Deployments have gone.
 func (j *job) podsStopped() time.Time {
 	if j.childrenGoneAt.IsZero() {
 		return time.Time{}
 	}
-	return j.childrenGoneAt.Add(j.stopTime())
+	return j.childrenGoneAt.Add(j.e.timing.PodStop)
 }
 
 func (j *job) pollersTimeOut() time.Time {
@@ -134,14 +127,14 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 // survivorsDue spaces the readings out. Once none was found, only the poller timeout calls for another.
 func (j *job) survivorsDue(stopped time.Time) bool {
 	// The first reading leaves a live worker a moment to poll.
-	if stopped.IsZero() || time.Now().Before(stopped.Add(j.e.o.Config.Teardown.RetryInterval)) {
+	if stopped.IsZero() || time.Now().Before(stopped.Add(j.e.timing.Retry)) {
 		return false
 	}
 	if s := j.survivors; s.Known && !s.Current && !s.Ramping {
 		timeout := j.pollersTimeOut()
 		return j.lookedAt.Before(timeout) && !time.Now().Before(timeout)
 	}
-	return time.Since(j.lookedAt) >= j.spacing()
+	return time.Since(j.lookedAt) >= j.e.timing.MaxBackoff
 }
 
 // restore puts one part of the routing back. The record says so first, or a restart would take it for someone else's.

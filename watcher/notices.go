@@ -9,9 +9,9 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/settings"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
 // noticeMemory is how long a notice is not repeated. An Event lives about as long.
@@ -36,7 +36,7 @@ func (w *Watcher) checkTWD(ctx context.Context, term *term, t *kube.TWD, secretE
 	for _, problem := range problems {
 		errs = append(errs, term.invalid(ctx, &t.Meta, problem))
 	}
-	for _, ignored := range settings.IgnoredFor(t, w.o.Config.Teardown) {
+	for _, ignored := range twds.IgnoredFor(t, w.o.Config.Teardown) {
 		errs = append(errs, term.notify(ctx, &t.Meta, ignoredAudit(ignored)))
 	}
 	if t.Terminating() && t.Held() && w.o.Config.Teardown.Mode == config.Observe {
@@ -47,12 +47,12 @@ func (w *Watcher) checkTWD(ctx context.Context, term *term, t *kube.TWD, secretE
 
 // checkConfig reports the configured settings that do nothing for any TWD.
 func (w *Watcher) checkConfig(ctx context.Context, term *term) {
-	for _, ignored := range settings.IgnoredEverywhere(w.o.Config.Teardown) {
+	for _, ignored := range twds.IgnoredEverywhere(w.o.Config.Teardown) {
 		_ = term.reporter.Record(ctx, ignoredAudit(ignored)) // If stdout fails, the other sinks still get it.
 	}
 }
 
-func ignoredAudit(ignored settings.Ignored) incident.Audit {
+func ignoredAudit(ignored twds.Ignored) incident.Audit {
 	return incident.Audit{Event: incident.EventSettingIgnored, Reason: string(ignored.Reason), Detail: ignored.Cause + "; " + ignored.Fix}
 }
 

@@ -9,12 +9,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
-	"github.com/pinwatch/pinwatch/internal/unwatched"
 )
-
-// graceIntervals is for how many retry intervals a TWD may be unwatched before
-// that is an incident. An install or an uninstall brings its objects in any order.
-const graceIntervals = 6
 
 // surveyor finds the TWDs that cannot be watched, for one term.
 type surveyor struct {
@@ -72,36 +67,36 @@ func (s *surveyor) survey(ctx context.Context) incident.Survey {
 }
 
 // grace gives an outage of the API server as long as one of Temporal has.
-func (s *surveyor) grace(p unwatched.Problem) time.Duration {
+func (s *surveyor) grace(p twds.Problem) time.Duration {
 	if p.Outage {
 		return s.o.Config.Detector.BlindAfter
 	}
-	return graceIntervals * s.o.Config.Teardown.RetryInterval
+	return s.o.Config.Timing().UnwatchedGrace
 }
 
 // groups puts each unwatched TWD under the first of its problems.
-func (s *surveyor) groups(ctx context.Context, l twds.Listings) (groups unwatched.Groups, complete bool) {
-	groups, complete = unwatched.Groups{}, l.Settled
+func (s *surveyor) groups(ctx context.Context, l twds.Listings) (groups twds.Groups, complete bool) {
+	groups, complete = twds.Groups{}, l.Settled
 	for _, problem := range l.Unlisted {
 		groups.Add(problem)
 	}
 	all := s.o.TWDs.All()
-	unwatched.Sort(all)
+	twds.Sort(all)
 	for _, t := range all {
-		var problem *unwatched.Problem
+		var problem *twds.Problem
 		c, known := s.o.TWDs.Connection(t.Connection)
 		switch {
 		case t.Terminating() && s.handedOver(t):
 		case l.Hiding(t.Kind, t.Namespace) != nil:
 			problem = l.Hiding(t.Kind, t.Namespace)
 		case t.Malformed == "" && t.Connection.Kind == kube.ClusterConnection && l.ClusterConnections != nil:
-			problem = unwatched.ClusterConnectionsUnreadable(l.ClusterConnections)
+			problem = twds.ClusterConnectionsUnreadable(l.ClusterConnections)
 		case t.Malformed == "" && !known:
 			complete = false
 		default:
-			if problem = unwatched.Of(t, c); problem == nil {
+			if problem = twds.ProblemOf(t, c); problem == nil {
 				if err := s.o.Registry.Unusable(ctx, targets.RouteOf(t, c)); err != nil {
-					problem = unwatched.NoCredentials(t, err)
+					problem = twds.NoCredentials(t, err)
 				}
 			}
 		}

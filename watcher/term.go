@@ -4,7 +4,6 @@ import (
 	"context"
 	"reflect"
 	"sync"
-	"time"
 
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
@@ -79,7 +78,7 @@ func (w *Watcher) Lead(ctx context.Context, teardown teardown, reporter reporter
 
 	for failures := new(retry.Log); ctx.Err() == nil; {
 		failures.Warn(ctx, w.o.Logger, err, "could not read the remembered TWDs; retrying")
-		if !retry.Sleep(ctx, min(time.Second, w.o.Config.Teardown.RetryInterval), nil) {
+		if !retry.Sleep(ctx, w.o.Config.Timing().CachePoll, nil) {
 			return
 		}
 		w.collect(ctx, t)

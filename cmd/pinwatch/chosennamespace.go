@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/pinwatch/pinwatch/internal/suggest"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -30,7 +29,7 @@ func (t *temporalFlags) confirmNamespace(ctx context.Context, client *temporal.C
 	if missing {
 		state = unchosen + "does not exist"
 	}
-	others, err := suggest.VersionedNamespaces(ctx, client)
+	others, err := versionedNamespaces(ctx, client)
 	var choices []string
 	for _, name := range others {
 		choices = append(choices, text.Shell("-n", name))

@@ -10,14 +10,13 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
-	"github.com/pinwatch/pinwatch/internal/presence"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // checkDaemon keeps a ledger that nobody writes from passing for a clean one.
 func checkDaemon(cmd *cobra.Command, cluster *kube.Cluster, namespace string) error {
-	err := presence.Check(cmd.Context(), cluster.Typed.CoordinationV1().Leases(namespace))
-	if !errors.Is(err, presence.ErrNoLease) {
+	err := kube.CheckDaemon(cmd.Context(), cluster.Typed.CoordinationV1().Leases(namespace))
+	if !errors.Is(err, kube.ErrNoLease) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), kube.CallTimeout)

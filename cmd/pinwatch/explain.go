@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pinwatch/pinwatch/internal/explain"
 	"github.com/pinwatch/pinwatch/internal/text"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
@@ -43,7 +42,7 @@ or delayed, and 1 if it is unknown.`,
 			ctx, cancel := connection.context(cmd)
 			defer cancel()
 
-			explanation, err := explain.Explain(ctx, client, workflowID, runID, connection.carried())
+			explanation, err := verdict.Explain(ctx, client, workflowID, runID, connection.carried())
 			if err != nil {
 				return explainStop(ctx, err)
 			}
@@ -70,7 +69,7 @@ or delayed, and 1 if it is unknown.`,
 	return cmd
 }
 
-func printExplanation(stdout io.Writer, e explain.Explanation) error {
+func printExplanation(stdout io.Writer, e verdict.Explanation) error {
 	w := bufio.NewWriter(stdout)
 	fmt.Fprintf(w, "%s\n\n  Workflow: %s\n", text.Terminal(e.Summary), text.Terminal(e.Run.WorkflowID))
 	if e.Status != "" {

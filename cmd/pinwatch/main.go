@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -45,7 +45,7 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "pinwatch",
 		Short:         "Find, report and recover Temporal workflows stranded on a deleted worker version",
-		Version:       buildinfo.Version(),
+		Version:       config.BuildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

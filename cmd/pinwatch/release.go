@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pinwatch/pinwatch/internal/release"
 	"github.com/pinwatch/pinwatch/internal/text"
+	"github.com/pinwatch/pinwatch/teardown"
 )
 
 func newReleaseCommand() *cobra.Command {
@@ -37,7 +37,7 @@ namespaces.`,
 			if err != nil {
 				return err
 			}
-			result := release.Run(cmd.Context(), cfg, connected, cluster.ledgerNamespace(cfg.StateNamespace), namespaces)
+			result := teardown.Release(cmd.Context(), cfg, connected, cluster.ledgerNamespace(cfg.StateNamespace), namespaces)
 			if output.isJSON() {
 				err = printJSON(cmd.OutOrStdout(), result)
 			} else {
@@ -59,7 +59,7 @@ namespaces.`,
 	return cmd
 }
 
-func printRelease(w io.Writer, result release.Result) error {
+func printRelease(w io.Writer, result teardown.Result) error {
 	var b strings.Builder
 	for _, o := range result.Finalizers {
 		fmt.Fprintf(&b, "Removed the finalizer from %s %s/%s\n", o.Kind, o.Namespace, o.Name)

@@ -18,7 +18,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
-	"github.com/pinwatch/pinwatch/internal/suggest"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -332,7 +331,7 @@ func (t *temporalFlags) selectedByVariable(flag string) string {
 func (t *temporalFlags) suggest(ctx context.Context, client *temporal.Client, v incident.Version) string {
 	ctx, cancel := context.WithTimeout(ctx, t.callTimeout)
 	defer cancel()
-	return suggest.For(ctx, client, v, t.namespaceDefaulted)
+	return suggestionFor(ctx, client, v, t.namespaceDefaulted)
 }
 
 // explainStop names what ended ctx, if that is why err happened.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
+	"github.com/pinwatch/pinwatch/config"
 )
 
 func newVersionCommand() *cobra.Command {
@@ -17,9 +17,9 @@ func newVersionCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if output.isJSON() {
-				return printJSON(cmd.OutOrStdout(), map[string]string{"version": buildinfo.Version(), "go": runtime.Version()})
+				return printJSON(cmd.OutOrStdout(), map[string]string{"version": config.BuildVersion(), "go": runtime.Version()})
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "pinwatch %s (%s)\n", buildinfo.Version(), runtime.Version())
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "pinwatch %s (%s)\n", config.BuildVersion(), runtime.Version())
 			return err
 		},
 	}

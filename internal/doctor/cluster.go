@@ -10,8 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/presence"
-	"github.com/pinwatch/pinwatch/internal/unwatched"
+	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
 // cluster checks the API server and the CRDs. The kinds are nil if it cannot be reached.
@@ -41,7 +40,7 @@ func (d Doctor) cluster(ctx context.Context) (checks []Check, served map[kube.Ki
 		if versions, err := d.Cluster.OtherVersions(ctx); err != nil {
 			checks = append(checks, Check{areaCluster, "CRDs", Failed, err.Error(), "check the API server, then run doctor again"})
 		} else if len(versions) > 0 {
-			problem := unwatched.OtherVersions(versions)
+			problem := twds.OtherVersions(versions)
 			checks = append(checks, Check{areaCluster, "CRDs", Failed, problem.Cause, problem.Fix})
 		}
 	}
@@ -70,7 +69,7 @@ func (d Doctor) leader(ctx context.Context) []Check {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	lease, err := d.Cluster.Typed.CoordinationV1().Leases(d.StateNamespace).Get(ctx, presence.LeaseName, metav1.GetOptions{})
+	lease, err := d.Cluster.Typed.CoordinationV1().Leases(d.StateNamespace).Get(ctx, kube.LeaseName, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return []Check{{areaCluster, "daemon", Warning, "cannot read its Lease: " + err.Error(), "grant the rights listed below"}}
 	}

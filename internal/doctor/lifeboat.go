@@ -15,7 +15,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
-	"github.com/pinwatch/pinwatch/internal/paging"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -122,7 +121,7 @@ func (d Doctor) versions(ctx context.Context, owners map[types.UID]watchedTWD) (
 	}
 	options := metav1.ListOptions{LabelSelector: kube.ChildBuildLabel, Limit: childPageSize}
 	for _, namespace := range kube.Scope(lifeboat.Namespaces(d.Config)) {
-		if err := paging.Each(ctx, d.Cluster.Typed.AppsV1().Deployments(namespace).List, options, kube.CallTimeout, visit); err != nil {
+		if err := kube.EachListed(ctx, d.Cluster.Typed.AppsV1().Deployments(namespace).List, options, kube.CallTimeout, visit); err != nil {
 			return nil, fmt.Errorf("list the workers' Deployments: %w", err)
 		}
 	}

@@ -7,9 +7,8 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/settings"
 	"github.com/pinwatch/pinwatch/internal/targets"
-	"github.com/pinwatch/pinwatch/internal/unwatched"
+	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
 // discovered is where the cluster says that deployments live.
@@ -36,10 +35,10 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 	if found.remembered, err = targets.Remembered(ctx, d.Cluster.Typed.CoreV1().ConfigMaps(d.StateNamespace)); err != nil {
 		checks = append(checks, Check{areaObjects, "ledger", Failed, err.Error(), "grant the rights listed above, or pass --state-namespace"})
 	}
-	for _, ignored := range settings.IgnoredEverywhere(d.Config.Teardown) {
+	for _, ignored := range twds.IgnoredEverywhere(d.Config.Teardown) {
 		checks = append(checks, Check{areaObjects, "configuration", Warning, ignored.Cause, ignored.Fix})
 	}
-	twds, err := d.Cluster.ListTWDs(ctx, d.Config.Kubernetes.Namespaces)
+	listed, err := d.Cluster.ListTWDs(ctx, d.Config.Kubernetes.Namespaces)
 	var connections []*kube.Connection
 	if err == nil {
 		connections, err = d.Cluster.ListConnections(ctx, d.Config.Kubernetes.Namespaces)
@@ -50,18 +49,18 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 	found.listed = true
 	var shared []*kube.Connection
 	var sharedErr error
-	if found.usesClusterConnections = slices.ContainsFunc(twds, usesClusterConnection); found.usesClusterConnections {
+	if found.usesClusterConnections = slices.ContainsFunc(listed, usesClusterConnection); found.usesClusterConnections {
 		shared, sharedErr = d.Cluster.ListClusterConnections(ctx)
 	}
 	connectionOf := kube.ConnectionFinder(append(connections, shared...))
 	enforce, held := d.Config.Teardown.Mode == config.Enforce, 0
 	problems := remarks{area: areaObjects}
-	unwatched.Sort(twds)
-	for _, twd := range twds {
+	twds.Sort(listed)
+	for _, twd := range listed {
 		connection := connectionOf(twd)
-		problem := unwatched.Of(twd, connection)
+		problem := twds.ProblemOf(twd, connection)
 		if sharedErr != nil && usesClusterConnection(twd) {
-			problem = unwatched.ClusterConnectionsUnreadable(sharedErr)
+			problem = twds.ClusterConnectionsUnreadable(sharedErr)
 		}
 		problems.note(twd, problem, d.Config.Teardown)
 		if twd.Held() {
@@ -74,7 +73,7 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 			}
 		}
 	}
-	summary := Check{Area: areaObjects, Subject: "worker deployments", Status: OK, Detail: fmt.Sprintf("%d found, %d with pinwatch's finalizer", len(twds), held)}
+	summary := Check{Area: areaObjects, Subject: "worker deployments", Status: OK, Detail: fmt.Sprintf("%d found, %d with pinwatch's finalizer", len(listed), held)}
 	if held > 0 && !enforce {
 		summary.Status, summary.Fix = Warning, "observe mode never removes a finalizer, so their deletion would hang: run pinwatch release"
 	}
@@ -92,7 +91,7 @@ type remarks struct {
 }
 
 // note takes in a TWD with the reason that it cannot be watched, or nil.
-func (r *remarks) note(twd *kube.TWD, problem *unwatched.Problem, cfg config.Teardown) {
+func (r *remarks) note(twd *kube.TWD, problem *twds.Problem, cfg config.Teardown) {
 	switch {
 	case problem != nil && twd.Terminating():
 		r.add(twd, Warning, "is being deleted, and "+problem.Cause, "if the daemon had not seen it before, look for stranded runs with pinwatch scan")
@@ -105,7 +104,7 @@ func (r *remarks) note(twd *kube.TWD, problem *unwatched.Problem, cfg config.Tea
 	if _, err := twd.DrainTimeout(cfg.DrainTimeout); err != nil {
 		r.add(twd, Warning, err.Error(), "correct or remove the annotation "+kube.DrainAnnotation)
 	}
-	for _, ignored := range settings.IgnoredFor(twd, cfg) {
+	for _, ignored := range twds.IgnoredFor(twd, cfg) {
 		r.add(twd, Warning, ignored.Cause, ignored.Fix)
 	}
 }
@@ -124,7 +123,7 @@ func (r *remarks) add(twd *kube.TWD, status Status, detail, fix string) {
 func (r *remarks) checks() []Check {
 	checks := slices.Clone(r.lines)
 	for n, line := range r.lines {
-		checks[n].Subject += " " + unwatched.Names(r.twds[line])
+		checks[n].Subject += " " + twds.Names(r.twds[line])
 	}
 	return checks
 }

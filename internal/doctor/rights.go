@@ -13,8 +13,7 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
-	"github.com/pinwatch/pinwatch/internal/presence"
-	"github.com/pinwatch/pinwatch/internal/unwatched"
+	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
 // need is the verbs that the daemon uses on one resource.
@@ -34,7 +33,7 @@ func stateNeeds(cfg config.Config) []need {
 		{resource: "configmaps", verbs: slices.Concat(all, []string{"watch"}), purpose: "the ledger"},
 		{group: "events.k8s.io", resource: "events", verbs: []string{"create"}, purpose: "Events"},
 		{group: "coordination.k8s.io", resource: "leases", verbs: []string{"create"}, purpose: "the Lease"},
-		{group: "coordination.k8s.io", resource: "leases", name: presence.LeaseName, verbs: []string{"get", "update"}, purpose: "the Lease"},
+		{group: "coordination.k8s.io", resource: "leases", name: kube.LeaseName, verbs: []string{"get", "update"}, purpose: "the Lease"},
 	}
 	if cfg.Kubernetes.KeepPodTemplates {
 		needs = append(needs, need{resource: "secrets", verbs: all, purpose: "kubernetes.keepPodTemplates"})
@@ -111,9 +110,9 @@ func (d Doctor) clusterConnectionRights(ctx context.Context, used bool) []Check 
 	resource := kube.ClusterConnection.Resource()
 	checks := d.rightsIn(ctx, "ClusterConnections", metav1.NamespaceAll, []need{{
 		group: resource.Group, resource: resource.Resource, verbs: []string{"get", "list", "watch"},
-		purpose: "a WorkerDeployment with a ClusterConnection", fix: unwatched.GrantClusterConnections,
+		purpose: "a WorkerDeployment with a ClusterConnection", fix: twds.GrantClusterConnections,
 	}})
-	if check := &checks[0]; check.Fix == unwatched.GrantClusterConnections && !used {
+	if check := &checks[0]; check.Fix == twds.GrantClusterConnections && !used {
 		check.Status, check.Detail = Warning, check.Detail+"; none has one now"
 		if len(d.Config.Kubernetes.Namespaces) > 0 {
 			check.Status, check.Fix = OK, ""

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
@@ -63,7 +62,7 @@ type taking struct {
 	// allFound says that no other version has any.
 	allFound bool
 
-	failures batch.Failures
+	failures temporal.Failures
 
 	mu      sync.Mutex
 	result  Inventory
@@ -96,7 +95,7 @@ func (t *taking) run(ctx context.Context) {
 	})
 
 	var versions []incident.Version
-	batch.Each(&t.failures, slices.Collect(maps.Keys(builds)), parallelism, func(name string) error {
+	temporal.Each(&t.failures, slices.Collect(maps.Keys(builds)), parallelism, func(name string) error {
 		d, err := t.client.DescribeDeployment(ctx, name)
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -118,7 +117,7 @@ func (t *taking) run(ctx context.Context) {
 		}
 		return nil
 	})
-	batch.Each(&t.failures, versions, parallelism, func(v incident.Version) error {
+	temporal.Each(&t.failures, versions, parallelism, func(v incident.Version) error {
 		if err := t.takeVersion(ctx, v); err != nil {
 			return fmt.Errorf("version %s: %w", v, err)
 		}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
+	"github.com/pinwatch/pinwatch/config"
 )
 
 const (
@@ -35,19 +35,19 @@ func Connect(kubeconfig, context string) (*Cluster, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: context}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+	restConfig, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("no Kubernetes cluster is configured: pass --kubeconfig, set KUBECONFIG, or run in a pod")
 	} else if err != nil {
 		return nil, fmt.Errorf("load the kubeconfig: %w", err)
 	}
-	config.UserAgent = "pinwatch/" + buildinfo.Version()
-	config.QPS, config.Burst = 100, 200
+	restConfig.UserAgent = "pinwatch/" + config.BuildVersion()
+	restConfig.QPS, restConfig.Burst = 100, 200
 	// The old kinds answer every request with a deprecation warning.
-	config.WarningHandler = rest.NoWarnings{}
-	cluster := &Cluster{Config: config}
-	if cluster.Typed, err = kubernetes.NewForConfig(config); err == nil {
-		cluster.Dynamic, err = dynamic.NewForConfig(config)
+	restConfig.WarningHandler = rest.NoWarnings{}
+	cluster := &Cluster{Config: restConfig}
+	if cluster.Typed, err = kubernetes.NewForConfig(restConfig); err == nil {
+		cluster.Dynamic, err = dynamic.NewForConfig(restConfig)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)

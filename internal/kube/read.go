@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
-	"github.com/pinwatch/pinwatch/internal/paging"
 )
 
 const (
@@ -152,7 +151,7 @@ func listAll[T any](ctx context.Context, c *Cluster, kinds []Kind, namespaces []
 	for _, kind := range kinds {
 		for _, namespace := range Scope(namespaces) {
 			list := c.Dynamic.Resource(kind.Resource()).Namespace(namespace).List
-			err := paging.Each(ctx, list, metav1.ListOptions{Limit: pageSize}, 3*CallTimeout, func(u *unstructured.Unstructured) {
+			err := EachListed(ctx, list, metav1.ListOptions{Limit: pageSize}, 3*CallTimeout, func(u *unstructured.Unstructured) {
 				all = append(all, decode(kind, u))
 			})
 			if err != nil && !apierrors.IsNotFound(err) {

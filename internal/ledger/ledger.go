@@ -20,7 +20,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/pinwatch/pinwatch/internal/paging"
+	"github.com/pinwatch/pinwatch/internal/kube"
 )
 
 const (
@@ -76,7 +76,7 @@ func (t *Table[T]) List(ctx context.Context) (map[string]T, []*UnreadableError, 
 	records := map[string]T{}
 	var unreadable []*UnreadableError
 	options := metav1.ListOptions{LabelSelector: t.selector(), Limit: pageSize}
-	err := paging.Each(ctx, t.maps.List, options, pageTimeout, func(stored *corev1.ConfigMap) {
+	err := kube.EachListed(ctx, t.maps.List, options, pageTimeout, func(stored *corev1.ConfigMap) {
 		if record, bad := t.decode(stored); bad != nil {
 			unreadable = append(unreadable, bad)
 		} else {

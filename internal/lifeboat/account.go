@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/paging"
 )
 
 // Cloud identities are bound to a ServiceAccount's name, so one that is gone is not
@@ -136,7 +135,7 @@ func (b *boat) removeAccount(ctx context.Context, a Account) error {
 		return ignoreNotFound(err)
 	}
 	adopted, shared := b.adopted(a, live), false
-	err = paging.Each(ctx, b.deployments().List, metav1.ListOptions{Limit: 50}, kube.CallTimeout, func(d *appsv1.Deployment) {
+	err = kube.EachListed(ctx, b.deployments().List, metav1.ListOptions{Limit: 50}, kube.CallTimeout, func(d *appsv1.Deployment) {
 		if d.Spec.Template.Spec.ServiceAccountName == a.Name && d.DeletionTimestamp == nil {
 			adopted, shared = adopted || d.Labels[Label] == "", shared || d.Labels[Label] != ""
 		}

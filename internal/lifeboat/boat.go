@@ -238,7 +238,7 @@ func (b *boat) noteOutcome(ctx context.Context, s step, err error) error {
 	}
 	failure, known := errors.AsType[Failure](err)
 	if !known {
-		if !isRefusal(err) && time.Since(b.failingSince) < b.fleet.startTimeout() {
+		if !isRefusal(err) && time.Since(b.failingSince) < b.fleet.timing.LifeboatStart {
 			return err
 		}
 		failure = Failure{refused, err.Error()}
@@ -274,7 +274,7 @@ func (b *boat) log() *slog.Logger {
 
 // pause is the time to the next pass: the retry interval, or less for a call that is due.
 func (b *boat) pause() time.Duration {
-	pause := b.fleet.interval
+	pause := b.fleet.timing.Retry
 	if len(b.unanswered) > 0 {
 		pause = min(pause, time.Second)
 	}

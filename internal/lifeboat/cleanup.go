@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
@@ -40,10 +41,10 @@ func (b *boat) cleanUp(ctx, callCtx context.Context, client *temporal.Client, s 
 		err = b.deleteDeployment(callCtx, client)
 	}
 	if err == nil || callCtx.Err() != nil {
-		*c = cleanupState{due: b.rec.VersionDeletedAt.Add(temporal.SettlingTime)}
+		*c = cleanupState{due: b.rec.VersionDeletedAt.Add(config.SettlingTime())}
 		return err
 	}
-	c.due, c.attempts = time.Now().Add(retry.Backoff{First: b.fleet.interval, Max: 6 * b.fleet.interval}.Delay(c.attempts)), c.attempts+1
+	c.due, c.attempts = time.Now().Add(retry.Backoff{First: b.fleet.timing.Retry, Max: b.fleet.timing.MaxBackoff}.Delay(c.attempts)), c.attempts+1
 	switch {
 	case !temporal.IsRefused(err) && !temporal.IsUnusable(err):
 	case c.refusedSince.IsZero():

@@ -55,7 +55,7 @@ type Reporter interface {
 type Fleet struct {
 	o        Options
 	records  *ledger.Table[Record]
-	interval time.Duration
+	timing   config.Timing
 	schedule cron.Schedule
 	woken    retry.Wake
 	running  sync.WaitGroup
@@ -74,14 +74,9 @@ func NewFleet(options Options) *Fleet {
 	schedule, _ := config.ParseSchedule(options.Config.Detector.Schedule) // Checked when the configuration was loaded.
 	return &Fleet{
 		o: options, records: Table(options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)),
-		interval: options.Config.Teardown.RetryInterval, schedule: schedule, woken: retry.NewWake(),
+		timing: options.Config.Timing(), schedule: schedule, woken: retry.NewWake(),
 		boats: map[string]*boat{}, unreadable: map[string]*ledger.UnreadableError{},
 	}
-}
-
-// startTimeout is how long a lifeboat may go without polling: five minutes, or less if the retry interval is short.
-func (f *Fleet) startTimeout() time.Duration {
-	return min(max(30*f.interval, 30*time.Second), 5*time.Minute)
 }
 
 // Run resumes the ledger's lifeboats and starts new ones, until ctx ends.
@@ -96,14 +91,14 @@ func (f *Fleet) Run(ctx context.Context) {
 	defer f.running.Wait()
 	defer f.setContext(nil) //nolint:staticcheck // No context means that no boat may start.
 
-	for failures := new(retry.Log); ctx.Err() == nil; retry.Sleep(ctx, f.interval, nil) {
+	for failures := new(retry.Log); ctx.Err() == nil; retry.Sleep(ctx, f.timing.Retry, nil) {
 		err := f.resume(ctx)
 		if failures.Warn(ctx, f.o.Logger, err, "could not read the lifeboats; retrying"); err == nil {
 			break
 		}
 	}
 	f.running.Go(func() { f.records.Watch(ctx, f.o.Logger, func(c ledger.Change[Record]) { f.recordChanged(ctx, c) }) })
-	for considered := map[string]bool{}; ctx.Err() == nil; retry.Sleep(ctx, f.interval, f.woken) {
+	for considered := map[string]bool{}; ctx.Err() == nil; retry.Sleep(ctx, f.timing.Retry, f.woken) {
 		considered = f.considerRemoved(ctx, considered)
 	}
 }

@@ -100,6 +100,6 @@ func (b *boat) accept(o *Offer) {
 	b.wanted, b.handOver, b.unreported = o.CountFailed || o.Count > 0, o.HandOver, o.CountFailed
 	due := b.runs.due
 	if b.runs.note(o.Count, o.CountFailed, due); b.wanted && due.IsZero() {
-		b.runs.due = time.Now().Add(b.fleet.interval) // By then the teardown has opened the incident.
+		b.runs.due = time.Now().Add(b.fleet.timing.Retry) // By then the teardown has opened the incident.
 	}
 }

@@ -15,10 +15,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
-// takeOverIntervals is how many retry intervals the controller's Deployments get to become available.
-// After that they count as running a build that gets no new work, and it is for the scans to find that they do not.
-const takeOverIntervals = 6
-
 // observe reads the lifeboat's own Deployments and then their namespace, whose deletion would explain theirs.
 func (b *boat) observe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
@@ -77,7 +73,7 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 		case child.scaled && b.placeOf(owner) == targets.Here:
 			c.replaced = true
 			unavailable = unavailable || !child.available
-			starting = starting || (!child.available && time.Since(child.CreationTimestamp.Time) < takeOverIntervals*b.fleet.interval)
+			starting = starting || (!child.available && time.Since(child.CreationTimestamp.Time) < b.fleet.timing.ReplacementStart)
 		}
 	}
 	c.available = c.replaced && !unavailable

@@ -3,7 +3,7 @@ package lifeboat
 import (
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/config"
 )
 
 // facts are all that a decision may read.
@@ -175,7 +175,7 @@ func conclude(f facts) step {
 	case f.VersionDeletedAt.IsZero():
 		return when(f.deleteDue, deleteVersion)
 	case !f.DeploymentChecked:
-		return when(f.deleteDue && f.now.Sub(f.VersionDeletedAt) >= temporal.SettlingTime, deleteDeployment)
+		return when(f.deleteDue && f.now.Sub(f.VersionDeletedAt) >= config.SettlingTime(), deleteDeployment)
 	}
 	// A count that fails now is left to the scans.
 	return when(f.runs.settled || (f.runs.failed && f.Ending == Drained), closeRecord)

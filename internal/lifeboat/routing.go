@@ -16,7 +16,7 @@ func (b *boat) readRouting(ctx context.Context, client *temporal.Client) error {
 	}
 	if err != nil {
 		if b.rec.Phase == Retiring {
-			b.runs.note(0, true, time.Now().Add(b.fleet.interval)) // It goes back up, as after a failed count.
+			b.runs.note(0, true, time.Now().Add(b.fleet.timing.Retry)) // It goes back up, as after a failed count.
 		}
 		return fmt.Errorf("read the routing: %w", err)
 	}

@@ -138,7 +138,7 @@ func (b *boat) consider(ctx context.Context, client *temporal.Client, countErr e
 	const failuresToAct = 3
 	b.unreported = true
 	if b.runs.failed {
-		b.wanted, b.runs.due = b.runs.failures >= failuresToAct, time.Now().Add(b.fleet.interval)
+		b.wanted, b.runs.due = b.runs.failures >= failuresToAct, time.Now().Add(b.fleet.timing.Retry)
 		return countErr
 	}
 	if b.runs.open {

@@ -19,10 +19,9 @@ import (
 )
 
 const (
-	// An object is read soon after a pod first refers to it, and again every so many retry intervals.
+	// An object is read soon after a pod first refers to it, and again at each Timing.PodObjectRefresh.
 	firstReadsPerSecond = 20
 	rereadsPerSecond    = 5
-	rereadIntervals     = 6
 	// retention is how long an object stays in memory once it is deleted, or no pod refers to it.
 	retention = time.Hour
 )
@@ -202,13 +201,13 @@ func (s *Supplies) read(ctx context.Context, key supplyKey) (storable, error) {
 	object, err := getTrimmed(ctx, s.cluster.Typed.CoreV1(), key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	entry, intervals := s.entry(key), rereadIntervals
+	entry, wait := s.entry(key), s.cfg.Timing().PodObjectRefresh
 	if err == nil {
 		s.keep(ctx, key, object)
 	} else if !apierrors.IsNotFound(err) {
-		entry.found, intervals = time.Now(), 1
+		entry.found, wait = time.Now(), s.cfg.Timing().Retry
 	}
-	entry.due = time.Now().Add(time.Duration(intervals) * s.cfg.Teardown.RetryInterval)
+	entry.due = time.Now().Add(wait)
 	return object, err
 }
 

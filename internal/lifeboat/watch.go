@@ -16,9 +16,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
-// stopIntervals is how many retry intervals pods may poll on after their Deployment has gone. By default that is their grace period.
-const stopIntervals = 3
-
 // pollerState is what is known of the version's workers. Temporal lists those of dead pods for minutes.
 type pollerState struct {
 	// served says that every queue has been polled by workers that are not going.
@@ -36,7 +33,7 @@ func (p *pollerState) launched() { *p = pollerState{lastStopping: p.lastStopping
 
 // watch looks for the proof of life. It does so for a lifeboat that does not run too, since a person may have started the workers.
 func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) error {
-	p, since := &b.pollers, b.pollers.lastStopping.Add(stopIntervals*b.fleet.interval)
+	p, since := &b.pollers, b.pollers.lastStopping.Add(b.fleet.timing.OldWorkersStop)
 	if b.rec.Since.After(since) {
 		since = b.rec.Since
 	}
@@ -64,13 +61,13 @@ func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) erro
 		p.unservedSince = time.Now()
 	}
 	if b.rec.Failure.Reason == "" {
-		p.due = time.Now().Add(b.fleet.interval)
+		p.due = time.Now().Add(b.fleet.timing.Retry)
 	}
 	// Pods are refused for a moment when their ServiceAccount has only just been made.
 	switch waited, refusal := time.Since(p.unservedSince), b.podRefusal(); {
-	case refusal != "" && waited > b.fleet.startTimeout()/5:
+	case refusal != "" && waited > b.fleet.timing.LifeboatStart/5:
 		b.fail(ctx, Failure{podsRefused, refusal})
-	case waited > b.fleet.startTimeout():
+	case waited > b.fleet.timing.LifeboatStart:
 		b.fail(ctx, b.diagnose(ctx, client, info != nil, unpolled))
 	default:
 		return nil

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/retry"
-	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 // Index is the visibility index that the counts come from. A *temporal.Client is one.
@@ -38,7 +38,7 @@ func (z Zero) Believed() bool { return z.believed }
 func (z Zero) Pending() bool { return !z.since.IsZero() && !z.believed }
 
 // Due returns when a count can bear a pending zero out.
-func (z Zero) Due() time.Time { return z.since.Add(temporal.SettlingTime) }
+func (z Zero) Due() time.Time { return z.since.Add(config.SettlingTime()) }
 
 // Round is the counts that follow one call of Begin.
 type Round struct {

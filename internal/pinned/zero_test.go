@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
-	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 var v1 = incident.Version{Deployment: "prod/crawler", BuildID: "v1"}
@@ -70,7 +70,7 @@ func TestConfirmWaitsOnlyForAZero(t *testing.T) {
 
 		counted, err = confirm(t.Context(), true)
 		require.NoError(t, err)
-		assert.Equal(t, []time.Duration{0, temporal.SettlingTime}, counted)
+		assert.Equal(t, []time.Duration{0, config.SettlingTime()}, counted)
 
 		short, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -30,9 +30,6 @@ const (
 	firstRetry = 50 * time.Millisecond
 	// siteRetries is how often a child that was seen before its TWD is tried again at once.
 	siteRetries = 5
-	// longIntervals, in retry intervals, is an hour by default. It is the longest
-	// wait between two looks at a version, and how often the Secrets are listed.
-	longIntervals = 360
 )
 
 var errNoSite = errors.New("the owner's target is not known")
@@ -86,8 +83,8 @@ func (k *Keeper) Run(ctx context.Context) {
 	if !k.o.Config.Kubernetes.KeepPodTemplates {
 		return
 	}
-	interval := k.o.Config.Teardown.RetryInterval
-	tick := func() bool { return retry.Sleep(ctx, interval, nil) }
+	timing := k.o.Config.Timing()
+	tick := func() bool { return retry.Sleep(ctx, timing.Retry, nil) }
 	for failures := new(retry.Log); ; {
 		err := k.load(ctx)
 		if failures.Warn(ctx, k.o.Logger, err, "could not read the kept pod templates; retrying"); err == nil {
@@ -100,7 +97,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	k.queue = workqueue.NewTypedRateLimitingQueue(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, max(firstRetry, 6*interval)))
+		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, max(firstRetry, timing.MaxBackoff)))
 	defer k.queue.ShutDown()
 	for _, namespace := range kube.Scope(k.o.Config.Kubernetes.Namespaces) {
 		k.informers[namespace] = k.newInformer(namespace)
@@ -109,8 +106,9 @@ func (k *Keeper) Run(ctx context.Context) {
 		parts.Go(func() { informer.RunWithContext(ctx) })
 	}
 	parts.Go(func() { k.work(ctx) })
-	for ticks := 1; tick(); ticks++ {
-		if ticks%longIntervals == 0 {
+	for loaded := time.Now(); tick(); {
+		if time.Since(loaded) > timing.TemplateCheck {
+			loaded = time.Now()
 			_ = k.load(ctx) // It only finds Secrets that a person has deleted or repaired.
 		}
 		k.sweep(ctx, &parts)

@@ -19,7 +19,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
-	"github.com/pinwatch/pinwatch/internal/paging"
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
@@ -71,7 +70,7 @@ func (s store) each(ctx context.Context, v *incident.Version, visit func(*corev1
 	if v != nil {
 		options.LabelSelector += "," + versionLabel + "=" + versionHash(*v)
 	}
-	if err := paging.Each(ctx, s.secrets.List, options, 3*kube.CallTimeout, visit); err != nil {
+	if err := kube.EachListed(ctx, s.secrets.List, options, 3*kube.CallTimeout, visit); err != nil {
 		return fmt.Errorf("list the kept pod templates: %w", err)
 	}
 	return nil

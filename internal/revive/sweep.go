@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/targets"
@@ -23,8 +24,8 @@ type entry struct {
 	record
 	// due is when to ask Temporal about the version. It is zero while the child exists.
 	due time.Time
-	// spacing is how many retry intervals the last wait had.
-	spacing int
+	// spacing is the last wait.
+	spacing time.Duration
 	last    verdict
 	// zero is the counts that found no run of a version which does not exist.
 	zero pinned.Zero
@@ -152,22 +153,23 @@ func (k *Keeper) check(ctx context.Context, client *temporal.Client, entries []*
 		e.last, e.zero = v, zero
 		// A later due time is that of a teardown which ended during the check.
 		if !e.due.IsZero() && !e.due.After(started) {
-			e.postpone(k.o.Config.Teardown.RetryInterval)
+			e.postpone(k.o.Config.Timing())
 		}
 		k.mu.Unlock()
 	}
 }
 
 // postpone sets the next check: when a new zero can be believed, or else after twice the last wait.
-func (e *entry) postpone(retryInterval time.Duration) {
+func (e *entry) postpone(timing config.Timing) {
 	if e.zero.Pending() && e.zero.Due().After(time.Now()) {
 		e.due = e.zero.Due()
 		return
 	}
-	if e.spacing = min(max(1, 2*e.spacing), longIntervals); e.last == absent {
-		e.spacing = 1
+	e.spacing = min(max(timing.Retry, 2*e.spacing), timing.TemplateCheck)
+	if e.last == absent {
+		e.spacing = timing.Retry
 	}
-	e.due = time.Now().Add(time.Duration(e.spacing) * retryInterval)
+	e.due = time.Now().Add(e.spacing)
 }
 
 // judge gives a verdict on each version, given the last one. It costs one call a

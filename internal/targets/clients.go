@@ -74,7 +74,7 @@ func (r *Registry) ownClient(route Route) *temporal.Client {
 	c := r.clients[route]
 	if c == nil {
 		c = &routeClient{Client: r.pool.TenantClient(route.Tenant, route.Target, func(ctx context.Context) (temporal.Credentials, error) {
-			return r.routeCredentials(ctx, route, min(r.retryInterval, maxSecretAge))
+			return r.routeCredentials(ctx, route, r.timing.SecretAge)
 		})}
 		r.clients[route] = c
 	}
@@ -92,7 +92,7 @@ func (r *Registry) routeCredentials(ctx context.Context, route Route, maxAge tim
 	}
 	var creds temporal.Credentials
 	for _, ref := range refs {
-		usable, err := r.secrets.get(ctx, ref, route.Address, maxAge, min(maxAge, r.retryInterval))
+		usable, err := r.secrets.get(ctx, ref, route.Address, maxAge, min(maxAge, r.timing.Retry))
 		switch {
 		case usable == nil:
 			return temporal.Credentials{}, err
@@ -111,7 +111,7 @@ func (r *Registry) Unusable(ctx context.Context, route Route) error {
 	if r.securedTarget(route.Target) != nil {
 		return nil
 	}
-	_, err := r.routeCredentials(ctx, route, r.refreshInterval())
+	_, err := r.routeCredentials(ctx, route, r.timing.SecretRefresh)
 	return err
 }
 
@@ -123,7 +123,7 @@ func (r *Registry) LoadSecret(ctx context.Context, site Site) error {
 	}
 	var errs []error
 	for _, ref := range secretsOf(site.Route) {
-		_, err := r.secrets.get(ctx, ref, site.Address, r.refreshInterval(), r.retryInterval)
+		_, err := r.secrets.get(ctx, ref, site.Address, r.timing.SecretRefresh, r.timing.Retry)
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)

@@ -64,7 +64,7 @@ func NewMemory(registry *Registry, options MemoryOptions) *Memory {
 
 // Run keeps the ledger equal to the registry until ctx ends.
 func (m *Memory) Run(ctx context.Context) {
-	ticker := time.NewTicker(m.registry.retryInterval)
+	ticker := time.NewTicker(m.registry.timing.Retry)
 	defer ticker.Stop()
 	var failures retry.Log
 	for {

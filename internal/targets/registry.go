@@ -23,11 +23,6 @@ const (
 	// Retention is how long a target with no TWD, a vacated queue and the
 	// content of a deleted Secret are kept.
 	Retention = 7 * 24 * time.Hour
-
-	// maxSecretAge bounds how stale a Secret is when a call uses it.
-	maxSecretAge = 5 * time.Second
-	// idleIntervals is after how many retry intervals an unused client is closed.
-	idleIntervals = 12
 )
 
 // Hooks are told of changes. They must not block or call the Registry.
@@ -41,13 +36,13 @@ type Hooks struct {
 // Registry holds the targets and their clients. Every replica keeps one, so
 // that a standby has the credentials when it takes over.
 type Registry struct {
-	pool          *temporal.Pool
-	secrets       *secrets
-	configured    []configured
-	namespaces    []string
-	readSecrets   bool
-	retryInterval time.Duration
-	discovered    func(incident.Target)
+	pool        *temporal.Pool
+	secrets     *secrets
+	configured  []configured
+	namespaces  []string
+	readSecrets bool
+	timing      config.Timing
+	discovered  func(incident.Target)
 
 	mu sync.Mutex
 	// sites holds the site of each TWD, by UID.
@@ -64,17 +59,17 @@ type Registry struct {
 // New returns a registry of the configured targets.
 func New(cfg config.Config, cluster kubernetes.Interface, pool *temporal.Pool, hooks Hooks) *Registry {
 	r := &Registry{
-		pool:          pool,
-		secrets:       &secrets{kube: cluster, changed: hooks.SecretSpoiled, cache: map[secretRef]*secret{}},
-		namespaces:    cfg.Kubernetes.Namespaces,
-		readSecrets:   cfg.Kubernetes.ReadSecrets,
-		retryInterval: cfg.Teardown.RetryInterval,
-		discovered:    hooks.Discovered,
-		sites:         map[string]Site{},
-		known:         map[incident.Target]*record{},
-		recorded:      map[incident.Target]bool{},
-		clients:       map[Route]*routeClient{},
-		changed:       retry.NewWake(),
+		pool:        pool,
+		secrets:     &secrets{kube: cluster, changed: hooks.SecretSpoiled, cache: map[secretRef]*secret{}},
+		namespaces:  cfg.Kubernetes.Namespaces,
+		readSecrets: cfg.Kubernetes.ReadSecrets,
+		timing:      cfg.Timing(),
+		discovered:  hooks.Discovered,
+		sites:       map[string]Site{},
+		known:       map[incident.Target]*record{},
+		recorded:    map[incident.Target]bool{},
+		clients:     map[Route]*routeClient{},
+		changed:     retry.NewWake(),
 	}
 	for _, t := range cfg.Targets {
 		for _, namespace := range t.Namespaces {
@@ -239,12 +234,12 @@ func (r *Registry) covers(rec *record) func(string) bool {
 // client certificate expires.
 func (r *Registry) Run(ctx context.Context, expiries func(map[incident.Target]time.Time)) {
 	defer r.Close()
-	ticker := time.NewTicker(r.retryInterval)
+	ticker := time.NewTicker(r.timing.Retry)
 	defer ticker.Stop()
 	for {
 		expiries(r.refresh(ctx))
 		r.secrets.expire(time.Now().Add(-Retention))
-		r.closeClients(time.Now().Add(-idleIntervals * r.retryInterval))
+		r.closeClients(time.Now().Add(-r.timing.ClientIdle))
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -252,8 +247,6 @@ func (r *Registry) Run(ctx context.Context, expiries func(map[incident.Target]ti
 		}
 	}
 }
-
-func (r *Registry) refreshInterval() time.Duration { return 3 * r.retryInterval }
 
 func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
 	r.mu.Lock()
@@ -272,7 +265,7 @@ func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
 		}
 	}
 	for route := range routes {
-		creds, err := r.routeCredentials(ctx, route, r.refreshInterval())
+		creds, err := r.routeCredentials(ctx, route, r.timing.SecretRefresh)
 		note(route.Target, creds, err)
 	}
 	for _, c := range r.configured {

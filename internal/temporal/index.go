@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
@@ -13,16 +14,14 @@ import (
 // of the versioning attributes, or take no writes. This file finds out.
 
 const (
-	// SettlingTime is how long after a count visibility is trusted to have the runs that it missed.
-	SettlingTime = 5 * time.Second
 	// maxLag is how far behind an index may be before it counts as stale.
-	maxLag = 3 * SettlingTime
-
-	// mappingCheckLife spares a burst of counts from checking the mapping each. It
-	// is shorter than SettlingTime, since an index with no pinned run passes either way.
-	mappingCheckLife = 2 * time.Second
+	maxLag           = 15 * time.Second
 	mappingCheckPage = 20
 )
+
+// mappingCheckLife spares a burst of counts from checking the mapping each. It
+// is shorter than the settling time, since an index with no pinned run passes either way.
+var mappingCheckLife = config.SettlingTime() * 2 / 5
 
 // unindexedRuns selects nothing on a sound index, but for runs of the older, build ID
 // based versioning. BuildIds has been mapped for far longer than the version has.

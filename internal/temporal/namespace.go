@@ -6,6 +6,8 @@ import (
 
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc/codes"
+
+	"github.com/pinwatch/pinwatch/config"
 )
 
 // namespace is a description of the client's namespace.
@@ -34,7 +36,7 @@ func (c *Client) NamespaceID(ctx context.Context) (string, error) {
 // PresentNamespaceID is NamespaceID for what is about to be reported. A
 // namespace that is deleted and made again has a new ID.
 func (c *Client) PresentNamespaceID(ctx context.Context) (string, error) {
-	return c.namespaceID(ctx, SettlingTime)
+	return c.namespaceID(ctx, config.SettlingTime())
 }
 
 func (c *Client) namespaceID(ctx context.Context, maxAge time.Duration) (string, error) {

@@ -8,12 +8,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
-const (
-	// firstReadTimeout is how long a new incident waits for its situation. It then opens with what the cache shows.
-	firstReadTimeout = 3 * time.Second
-	// calmIntervals is after how many intervals the situation of an object that is not Terminating is read again.
-	calmIntervals = 6
-)
+// firstReadTimeout is how long a new incident waits for its situation. It then opens with what the cache shows.
+const firstReadTimeout = 3 * time.Second
 
 // Situations reads what Kubernetes shows of a finding's deployment.
 type Situations interface {
@@ -83,7 +79,7 @@ func (t *Tracker) deadlocks() map[deployment]bool {
 
 // followSituations keeps the advice of open incidents true until ctx ends.
 func (t *Tracker) followSituations(ctx context.Context) {
-	ticker := time.NewTicker(min(time.Second, t.options.SituationInterval))
+	ticker := time.NewTicker(t.options.Timing.CachePoll)
 	defer ticker.Stop()
 	for lastRead := map[string]time.Time{}; ; {
 		select {
@@ -135,9 +131,9 @@ func (t *Tracker) readInterval(f incident.Finding, glance *incident.Situation, d
 	case f.AwaitsSiblings() != (len(glance.Siblings) > 0):
 		fallthrough
 	case glanced.Terminating() != known.Terminating(), (glanced == incident.Live) != (known == incident.Live), deadlock && known == incident.Deleting:
-		return min(time.Second, t.options.SituationInterval) / 2
+		return t.options.Timing.CachePoll / 2
 	case known.Terminating():
-		return t.options.SituationInterval
+		return t.options.Timing.Retry
 	}
-	return calmIntervals * t.options.SituationInterval
+	return t.options.Timing.AdviceRefresh
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/ledger"
 	"github.com/pinwatch/pinwatch/internal/retry"
@@ -45,8 +46,7 @@ type Options struct {
 	Logger    *slog.Logger
 	// BlindAfter is how long a target may fail its scans before that is an incident.
 	BlindAfter time.Duration
-	// SituationInterval is how often the situation of a Terminating object is read.
-	SituationInterval time.Duration
+	Timing     config.Timing
 }
 
 // SinkNames names every sink and notifier.

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/client-go/tools/cache"
 
@@ -22,9 +21,6 @@ const (
 	byConnection = "connection"
 	byOverride   = "override"
 	byRelease    = "release"
-
-	// maxDiscoveryInterval bounds how long a new CRD goes unnoticed.
-	maxDiscoveryInterval = 5 * time.Second
 )
 
 var allKinds = []kube.Kind{kube.OldConnection, kube.NewConnection, kube.ClusterConnection, kube.OldTWD, kube.NewTWD}
@@ -110,7 +106,7 @@ func (c *Cache) Run(ctx context.Context, handler cache.ResourceEventHandler) {
 		}
 		c.noteDiscovery(others, err)
 		failures.Warn(ctx, c.logger, err, "could not reach the Kubernetes API server; retrying")
-		retry.Sleep(ctx, min(c.cfg.Teardown.RetryInterval, maxDiscoveryInterval), c.wanted)
+		retry.Sleep(ctx, c.cfg.Timing().KindDiscovery, c.wanted)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/unwatched"
 )
 
 // Listings is the state of the informers at one moment.
@@ -16,7 +15,7 @@ type Listings struct {
 	// Settled says that no first listing is under way.
 	Settled bool
 	// Unlisted holds a problem for each namespace in which a kind fails; "" is all.
-	Unlisted map[string]*unwatched.Problem
+	Unlisted map[string]*Problem
 	// failing holds those kinds.
 	failing map[source]bool
 	// ClusterConnections is the failure of that kind's informer.
@@ -27,7 +26,7 @@ type Listings struct {
 func (c *Cache) Listings() Listings {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	l := Listings{Settled: c.discovered, Unlisted: map[string]*unwatched.Problem{}, failing: map[source]bool{}}
+	l := Listings{Settled: c.discovered, Unlisted: map[string]*Problem{}, failing: map[source]bool{}}
 	failures := map[string]map[kube.Kind]error{}
 	for s, inf := range c.running {
 		switch err := inf.health.Err(); {
@@ -43,23 +42,23 @@ func (c *Cache) Listings() Listings {
 	}
 	for namespace, errs := range failures {
 		kinds := slices.Sorted(maps.Keys(errs))
-		l.Unlisted[namespace] = unwatched.Unlisted(namespace, kinds, errs[kinds[0]])
+		l.Unlisted[namespace] = Unlisted(namespace, kinds, errs[kinds[0]])
 		for _, kind := range kinds {
 			l.failing[source{kind, namespace}] = true
 		}
 	}
 	switch {
 	case !c.discovered && c.undiscovered != nil:
-		l.Unlisted[""] = unwatched.Undiscovered(c.undiscovered)
+		l.Unlisted[""] = Undiscovered(c.undiscovered)
 	case len(c.otherVersions) > 0:
-		l.Unlisted[""] = unwatched.OtherVersions(c.otherVersions)
+		l.Unlisted[""] = OtherVersions(c.otherVersions)
 		l.failing[source{kind: kube.NewTWD}] = true
 	}
 	return l
 }
 
 // Hiding returns the problem of a listing that keeps a kind of TWD, or its namespaced connections, from being seen.
-func (l Listings) Hiding(kind kube.Kind, namespace string) *unwatched.Problem {
+func (l Listings) Hiding(kind kube.Kind, namespace string) *Problem {
 	for _, scope := range []string{namespace, ""} {
 		if l.failing[source{kind, scope}] || l.failing[source{kind.Partner(), scope}] {
 			return l.Unlisted[scope]

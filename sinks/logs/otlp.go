@@ -23,7 +23,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
+	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 	"github.com/pinwatch/pinwatch/sinks"
@@ -60,7 +60,7 @@ func NewOTLP(logger *slog.Logger, cluster string) (*OTLP, error) {
 	}
 	o := &OTLP{cluster: cluster, secrets: secretsOf(address)}
 	identity, err := resource.New(context.Background(),
-		resource.WithAttributes(attribute.String("service.name", "pinwatch"), attribute.String("service.version", buildinfo.Version())),
+		resource.WithAttributes(attribute.String("service.name", "pinwatch"), attribute.String("service.version", config.BuildVersion())),
 		resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES must be key=value pairs with commas between: %w", err)

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/pinwatch/pinwatch/config"
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/inventory"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -74,7 +73,7 @@ func New(sinkNames []string) *Metrics {
 	m.calls = counters("pinwatch_temporal_calls_total", "Calls to Temporal.", addressLabel, namespaceLabel, "method", "result")
 	with.NewGauge(prometheus.GaugeOpts{
 		Name: "pinwatch_build_info", Help: "Always 1; the label holds the version.",
-		ConstLabels: prometheus.Labels{"version": buildinfo.Version()},
+		ConstLabels: prometheus.Labels{"version": config.BuildVersion()},
 	}).Set(1)
 	m.registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 

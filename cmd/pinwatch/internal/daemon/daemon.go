@@ -16,16 +16,15 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/detector"
-	"github.com/pinwatch/pinwatch/internal/buildinfo"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
-	"github.com/pinwatch/pinwatch/internal/release"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/twds"
 	"github.com/pinwatch/pinwatch/sinks/logs"
+	"github.com/pinwatch/pinwatch/teardown"
 	"github.com/pinwatch/pinwatch/watcher"
 )
 
@@ -39,7 +38,7 @@ type daemon struct {
 	output         *logs.Output
 	logger         *slog.Logger
 	reporting      *reporting
-	released       *release.Switch
+	released       *teardown.ReleaseSwitch
 	registry       *targets.Registry
 	twds           *twds.Cache
 	watcher        *watcher.Watcher
@@ -61,7 +60,7 @@ func Run(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNam
 	if err != nil {
 		return fmt.Errorf("listen: %w; set another address under the key listen", err)
 	}
-	d.logger.Info("starting", "version", buildinfo.Version(), "mode", cfg.Teardown.Mode, "state_namespace", stateNamespace)
+	d.logger.Info("starting", "version", config.BuildVersion(), "mode", cfg.Teardown.Mode, "state_namespace", stateNamespace)
 	d.logger.Info("listening", "address", listener.Addr().String())
 
 	// The pages and the clients outlast the leader's last deliveries.
@@ -93,7 +92,7 @@ func newDaemon(cfg config.Config, cluster *kube.Cluster, stateNamespace string, 
 	klog.SetSlogLogger(slog.New(libraryLog{logger.Handler()}))
 	reporting := newReporting(cfg, cluster, stateNamespace, output)
 	d := &daemon{cfg: cfg, cluster: cluster, stateNamespace: stateNamespace, output: output, logger: logger, reporting: reporting}
-	d.released = release.NewSwitch(d.ledger(), cfg.Kubernetes.Namespaces, logger)
+	d.released = teardown.NewReleaseSwitch(d.ledger(), cfg.Kubernetes.Namespaces, logger)
 	pool := temporal.NewPool(temporal.Options{
 		VisibilityRPS: cfg.Temporal.VisibilityRPS, CallTimeout: cfg.Temporal.CallTimeout, OnCall: reporting.metrics.TemporalCall,
 	})

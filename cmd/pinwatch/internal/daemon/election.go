@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/pinwatch/pinwatch/internal/presence"
+	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
@@ -24,7 +24,7 @@ func (d *daemon) leadership() (func(context.Context), error) {
 	duration := d.cfg.LeaseDuration
 	renewDeadline := duration * 2 / 3
 	// The lock has a client of its own, so that renewals never queue behind other calls.
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, d.stateNamespace, presence.LeaseName,
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, d.stateNamespace, kube.LeaseName,
 		resourcelock.ResourceLockConfig{Identity: host + "_" + rand.String(8)}, d.cluster.Config, renewDeadline)
 	if err != nil {
 		return nil, fmt.Errorf("set up leader election: %w", err)
@@ -47,7 +47,7 @@ func (d *daemon) leadAlone(ctx context.Context) {
 	var announcing sync.WaitGroup
 	defer announcing.Wait()
 	leases := d.cluster.Typed.CoordinationV1().Leases(d.stateNamespace)
-	announcing.Go(func() { presence.Announce(ctx, leases, d.cfg.HeartbeatInterval, d.logger) })
+	announcing.Go(func() { kube.AnnounceDaemon(ctx, leases, d.cfg.HeartbeatInterval, d.logger) })
 	d.lead(ctx)
 }
 
@@ -58,7 +58,7 @@ func handOver(ctx context.Context, lock resourcelock.Interface) {
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
 	if record, _, err := lock.Get(ctx); err == nil && strings.TrimSuffix(record.HolderIdentity, offerSuffix) == lock.Identity() {
-		record.HolderIdentity, record.LeaseDurationSeconds = "", presence.ReleasedSeconds
+		record.HolderIdentity, record.LeaseDurationSeconds = "", kube.ReleasedLeaseSeconds
 		_ = lock.Update(ctx, *record) // At worst it runs out.
 	}
 }

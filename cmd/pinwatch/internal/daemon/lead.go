@@ -6,12 +6,10 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/detector"
-	"github.com/pinwatch/pinwatch/internal/guard"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/inventory"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/revive"
-	"github.com/pinwatch/pinwatch/internal/situation"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/tracker"
 	"github.com/pinwatch/pinwatch/teardown"
@@ -26,14 +24,14 @@ type leader struct {
 	lifeboats *lifeboat.Fleet
 	teardowns *teardown.Engine
 	scans     *detector.Scheduler
-	guard     guard.Options
+	guard     detector.GuardOptions
 	// inventory is nil while that is off.
 	inventory *inventory.Scheduler
 }
 
 func (d *daemon) newLeader() *leader {
 	schedule, _ := config.ParseSchedule(d.cfg.Detector.Schedule) // Checked when the configuration was loaded.
-	situations := situation.Reader{Config: d.cfg.Kubernetes, StateNamespace: d.stateNamespace, Cluster: d.cluster, TWDs: d.twds, Registry: d.registry}
+	situations := tracker.ClusterReader{Config: d.cfg.Kubernetes, StateNamespace: d.stateNamespace, Cluster: d.cluster, TWDs: d.twds, Registry: d.registry}
 	l := &leader{daemon: d}
 	l.incidents = tracker.New(d.reporting.options, situations, d.registry)
 	l.memory = targets.NewMemory(d.registry, targets.MemoryOptions{Ledger: d.ledger(), Logger: d.logger, Watcher: d.watcher, Incidents: l.incidents})
@@ -58,7 +56,7 @@ func (d *daemon) newLeader() *leader {
 		scans.Completed = l.inventory.Scanned
 	}
 	l.scans = detector.NewScheduler(scans)
-	l.guard = guard.Options{
+	l.guard = detector.GuardOptions{
 		Schedule: schedule, Discovery: d.cfg.Teardown.RetryInterval,
 		Cluster: d.cluster, Registry: d.registry, Watcher: d.watcher, Release: d.released, Logger: d.logger,
 	}
@@ -93,7 +91,7 @@ func (d *daemon) lead(ctx context.Context) {
 	parts.Go(func() { d.reporting.heartbeat(ctx, d.cfg.HeartbeatInterval) })
 	parts.Go(func() { d.released.ReportUnreadable(ctx, l.incidents) })
 	if d.cfg.Guard.Enabled {
-		parts.Go(func() { guard.Run(ctx, l.guard) })
+		parts.Go(func() { detector.RunGuard(ctx, l.guard) })
 	}
 	if l.inventory != nil {
 		metrics.SetInventory(l.inventory, d.cfg.Inventory)

@@ -31,12 +31,12 @@ type reporting struct {
 func newReporting(cfg config.Config, cluster *kube.Cluster, stateNamespace string, output *logs.Output) *reporting {
 	logger := logs.NewLogger(output)
 	options := tracker.Options{
-		Ledger:            cluster.Typed.CoreV1().ConfigMaps(stateNamespace),
-		Log:               output.Sink(cfg.Cluster),
-		Sinks:             []sinks.Sink{events.New(cluster.Typed.EventsV1(), stateNamespace, cfg.Kubernetes.Namespaces)},
-		Logger:            logger,
-		BlindAfter:        cfg.Detector.BlindAfter,
-		SituationInterval: cfg.Teardown.RetryInterval,
+		Ledger:     cluster.Typed.CoreV1().ConfigMaps(stateNamespace),
+		Log:        output.Sink(cfg.Cluster),
+		Sinks:      []sinks.Sink{events.New(cluster.Typed.EventsV1(), stateNamespace, cfg.Kubernetes.Namespaces)},
+		Logger:     logger,
+		BlindAfter: cfg.Detector.BlindAfter,
+		Timing:     cfg.Timing(),
 	}
 	otlp, unusable := logs.NewOTLP(logger, cfg.Cluster)
 	if unusable != nil {

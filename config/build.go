@@ -1,13 +1,12 @@
-// Package buildinfo tells which build of pinwatch is running.
-package buildinfo
+package config
 
 import "runtime/debug"
 
 // version is stamped by the linker in a release build.
 var version string
 
-// Version returns the stamped version, else the module's, else "dev".
-func Version() string {
+// BuildVersion returns the stamped version, else the module's, else "dev".
+func BuildVersion() string {
 	if version != "" {
 		return version
 	}

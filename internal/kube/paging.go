@@ -1,5 +1,4 @@
-// Package paging lists Kubernetes objects with bounded memory, and a deadline on each call.
-package paging
+package kube
 
 import (
 	"context"
@@ -10,9 +9,9 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// Each visits the items of a listing in order. Item is a pointer to the type of List's items.
+// EachListed visits the items of a listing in order. Item is a pointer to the type of List's items.
 // Two pages of options.Limit are in memory at most: the one being visited, and the next.
-func Each[Item, List runtime.Object](
+func EachListed[Item, List runtime.Object](
 	ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions, pageTimeout time.Duration, visit func(Item),
 ) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

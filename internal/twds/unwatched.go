@@ -1,6 +1,4 @@
-// Package unwatched says why pinwatch cannot watch a TWD, and how to fix that.
-// It is pure, and the daemon and `doctor` share it.
-package unwatched
+package twds
 
 import (
 	"cmp"
@@ -44,8 +42,8 @@ func id(parts ...string) string {
 	return incident.Hash(append([]string{string(incident.Unwatched)}, parts...)...)
 }
 
-// Of returns what the specs of a TWD and of its connection, which may be nil, have wrong. It is nil if nothing.
-func Of(t *kube.TWD, c *kube.Connection) *Problem {
+// ProblemOf returns what the specs of a TWD and of its connection, which may be nil, have wrong. It is nil if nothing.
+func ProblemOf(t *kube.TWD, c *kube.Connection) *Problem {
 	own := func(reason, cause, fix string) *Problem {
 		return &Problem{ID: id(reason, string(t.Kind), t.Namespace, t.Name), Cause: cause, Fix: fix}
 	}

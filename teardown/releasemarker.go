@@ -1,6 +1,4 @@
-// Package release takes pinwatch's hands off a cluster, for an uninstall or a
-// switch to observe mode.
-package release
+package teardown
 
 import (
 	"context"
@@ -44,8 +42,8 @@ func writeMarker(ctx context.Context, maps coreclient.ConfigMapInterface, namesp
 	})
 }
 
-// Switch tells an enforcing daemon whether `pinwatch release` has run since it started.
-type Switch struct {
+// ReleaseSwitch tells an enforcing daemon whether `pinwatch release` has run since it started.
+type ReleaseSwitch struct {
 	table      *ledger.Table[marker]
 	namespaces []string
 	logger     *slog.Logger
@@ -57,15 +55,15 @@ type Switch struct {
 	stale *ledger.UnreadableError
 }
 
-// NewSwitch returns the switch of a daemon that watches the given namespaces, or all.
-func NewSwitch(maps coreclient.ConfigMapInterface, namespaces []string, logger *slog.Logger) *Switch {
-	return &Switch{table: markers(maps), namespaces: namespaces, logger: logger}
+// NewReleaseSwitch returns the switch of a daemon that watches the given namespaces, or all.
+func NewReleaseSwitch(maps coreclient.ConfigMapInterface, namespaces []string, logger *slog.Logger) *ReleaseSwitch {
+	return &ReleaseSwitch{table: markers(maps), namespaces: namespaces, logger: logger}
 }
 
 // Reset removes a marker from before the daemon started: starting in enforce
 // mode is how a release is undone. A marker for other namespaces stays, for the
 // replicas that this one replaces, and so does an unreadable one. Only the first call to succeed does anything.
-func (s *Switch) Reset(ctx context.Context) error {
+func (s *ReleaseSwitch) Reset(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reset {
@@ -85,7 +83,7 @@ func (s *Switch) Reset(ctx context.Context) error {
 // Released reads the marker anew, and reports whether it covers the namespace.
 // One that has become unreadable since the start may be a newer pinwatch's, so it
 // covers all. If the ledger does not answer, the last answer stands.
-func (s *Switch) Released(ctx context.Context, namespace string) bool {
+func (s *ReleaseSwitch) Released(ctx context.Context, namespace string) bool {
 	if s.Reset(ctx) != nil {
 		return false
 	}
@@ -110,13 +108,13 @@ func (s *Switch) Released(ctx context.Context, namespace string) bool {
 	return s.last != nil && kube.InScope(s.last.Namespaces, namespace)
 }
 
-// Reporter is the tracker.
-type Reporter interface {
+// unreadableReporter is the tracker.
+type unreadableReporter interface {
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)
 }
 
 // ReportUnreadable keeps the reporter told of whether the marker is unreadable, until ctx ends.
-func (s *Switch) ReportUnreadable(ctx context.Context, reporter Reporter) {
+func (s *ReleaseSwitch) ReportUnreadable(ctx context.Context, reporter unreadableReporter) {
 	s.table.Watch(ctx, s.logger, func(c ledger.Change[marker]) {
 		switch {
 		case c.ID != markerID:

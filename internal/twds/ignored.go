@@ -1,6 +1,4 @@
-// Package settings finds the settings that are well formed and still cannot take
-// effect. It is pure, and the daemon and `doctor` share it.
-package settings
+package twds
 
 import (
 	"fmt"

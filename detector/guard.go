@@ -1,6 +1,4 @@
-// Package guard keeps the number of open pinned runs in an annotation on each
-// TWD, where an admission policy can read it when the TWD is deleted.
-package guard
+package detector
 
 import (
 	"cmp"
@@ -18,35 +16,35 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/pinned"
-	"github.com/pinwatch/pinwatch/internal/release"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/teardown"
 )
 
 // maxFailures ends a round on a server that fails call after call.
 const maxFailures = 3
 
-// Options connect the guard to the rest of the daemon.
-type Options struct {
+// GuardOptions connect the guard to the rest of the daemon.
+type GuardOptions struct {
 	Schedule cron.Schedule
 	// Discovery is how soon a new target has its first round.
 	Discovery time.Duration
 	Cluster   *kube.Cluster
 	Registry  *targets.Registry
 	Logger    *slog.Logger
-	Watcher   Watcher
-	Release   *release.Switch
+	Watcher   guardedTWDs
+	Release   *teardown.ReleaseSwitch
 }
 
-// Watcher knows the TWDs.
-type Watcher interface {
+// guardedTWDs knows the TWDs.
+type guardedTWDs interface {
 	// Sites returns each TWD that has a known target.
 	Sites() map[*kube.TWD]targets.Site
 }
 
-// lane counts for the TWDs that share a client, one round after another.
-type lane struct {
+// guardLane counts for the TWDs that share a client, one round after another.
+type guardLane struct {
 	running atomic.Bool
 	// pinned holds the versions that had runs in the last round. Leaving them out
 	// of the listing makes it one call.
@@ -56,11 +54,11 @@ type lane struct {
 	failures retry.Log
 }
 
-// Run annotates until ctx ends. Each lane runs on its own, so a slow target delays no other.
-func Run(ctx context.Context, o Options) {
+// RunGuard annotates until ctx ends. Each lane runs on its own, so a slow target delays no other.
+func RunGuard(ctx context.Context, o GuardOptions) {
 	var rounds sync.WaitGroup
 	defer rounds.Wait()
-	lanes := map[targets.Route]*lane{}
+	lanes := map[targets.Route]*guardLane{}
 	discovery := time.NewTicker(o.Discovery)
 	defer discovery.Stop()
 	scheduled := retry.NextTick(o.Schedule)
@@ -74,11 +72,11 @@ func Run(ctx context.Context, o Options) {
 			all, scheduled = true, retry.NextTick(o.Schedule)
 		}
 		groups := group(o.Watcher.Sites())
-		maps.DeleteFunc(lanes, func(route targets.Route, l *lane) bool { return groups[route] == nil && !l.running.Load() })
+		maps.DeleteFunc(lanes, func(route targets.Route, l *guardLane) bool { return groups[route] == nil && !l.running.Load() })
 		for route, twds := range groups {
 			l, known := lanes[route]
 			if !known {
-				l = &lane{}
+				l = &guardLane{}
 				lanes[route] = l
 			}
 			if (all || !known) && l.running.CompareAndSwap(false, true) {
@@ -111,7 +109,7 @@ func group(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
 }
 
 // update makes a round, and a second one if that lets a new zero be believed before the next is scheduled.
-func (l *lane) update(ctx context.Context, o Options, route targets.Route, twds []*kube.TWD) error {
+func (l *guardLane) update(ctx context.Context, o GuardOptions, route targets.Route, twds []*kube.TWD) error {
 	err := l.round(ctx, o, route, twds)
 	var due time.Time
 	for _, zero := range l.zeros {
@@ -125,7 +123,7 @@ func (l *lane) update(ctx context.Context, o Options, route targets.Route, twds 
 	return l.round(ctx, o, route, group(o.Watcher.Sites())[route])
 }
 
-func (l *lane) round(ctx context.Context, o Options, route targets.Route, twds []*kube.TWD) (err error) {
+func (l *guardLane) round(ctx context.Context, o GuardOptions, route targets.Route, twds []*kube.TWD) (err error) {
 	var client *temporal.Client
 	if route.Tenant != "" {
 		client = o.Registry.Client(route)
@@ -148,7 +146,7 @@ func (l *lane) round(ctx context.Context, o Options, route targets.Route, twds [
 }
 
 // doubtZeros marks as partial each total that would clear an annotation, until its zero is believed.
-func (l *lane) doubtZeros(counts pinned.Round, twds []*kube.TWD, totals map[string]*total) (err error) {
+func (l *guardLane) doubtZeros(counts pinned.Round, twds []*kube.TWD, totals map[string]*total) (err error) {
 	l.zeros = map[incident.Version]pinned.Zero{}
 	for _, t := range twds {
 		sum, deployment := totals[t.Deployment()], incident.Version{Deployment: t.Deployment()}
@@ -164,7 +162,7 @@ func (l *lane) doubtZeros(counts pinned.Round, twds []*kube.TWD, totals map[stri
 }
 
 // count fills in the total of each deployment, and returns the first failure.
-func (l *lane) count(ctx context.Context, client *temporal.Client, totals map[string]*total) error {
+func (l *guardLane) count(ctx context.Context, client *temporal.Client, totals map[string]*total) error {
 	found, listErr := client.PinnedVersions(ctx, l.pinned)
 	for _, t := range totals {
 		t.partial = listErr != nil

@@ -1,5 +1,4 @@
-// Package presence tells by the Lease whether a daemon is at work, and so whether the ledger is up to date.
-package presence
+package kube
 
 import (
 	"context"
@@ -12,33 +11,32 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
 const (
 	// LeaseName names the Lease, in the ledger's namespace.
 	LeaseName = "pinwatch"
-	// ReleasedSeconds is the duration of a Lease with no holder whose daemon has stopped, as client-go writes it.
-	ReleasedSeconds = 1
+	// ReleasedLeaseSeconds is the duration of a Lease with no holder whose daemon has stopped, as client-go writes it.
+	ReleasedLeaseSeconds = 1
 
-	// A Lease that ran out less than maxSkew ago is watched for patience, which is longer than a leader
+	// A Lease that ran out less than maxSkew ago is watched for renewalPatience, which is longer than a leader
 	// takes to renew it or a standby to take it over. The reader's clock may be ahead of the daemon's.
-	maxSkew  = time.Hour
-	patience = 3 * time.Second
+	maxSkew         = time.Hour
+	renewalPatience = 3 * time.Second
 )
 
 // ErrNoLease says that no daemon has left a Lease.
 var ErrNoLease = errors.New("there is no Lease")
 
-// Check returns nil if a daemon is at work.
-func Check(ctx context.Context, leases coordinationclient.LeaseInterface) error {
+// CheckDaemon returns nil if a daemon is at work.
+func CheckDaemon(ctx context.Context, leases coordinationclient.LeaseInterface) error {
 	first, err := read(ctx, leases)
 	if err != nil || remaining(first) > 0 {
 		return err
 	}
-	for until := time.Now().Add(patience); time.Since(renewed(first)) < maxSkew && time.Now().Before(until); {
-		if !retry.Sleep(ctx, patience/6, nil) {
+	for until := time.Now().Add(renewalPatience); time.Since(renewed(first)) < maxSkew && time.Now().Before(until); {
+		if !retry.Sleep(ctx, renewalPatience/6, nil) {
 			return context.Cause(ctx)
 		}
 		lease, err := read(ctx, leases)
@@ -51,7 +49,7 @@ func Check(ctx context.Context, leases coordinationclient.LeaseInterface) error 
 }
 
 func read(ctx context.Context, leases coordinationclient.LeaseInterface) (*coordinationv1.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	lease, err := leases.Get(ctx, LeaseName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -67,7 +65,7 @@ func held(lease *coordinationv1.Lease) bool {
 }
 
 func released(lease *coordinationv1.Lease) bool {
-	return !held(lease) && duration(lease) <= ReleasedSeconds*time.Second
+	return !held(lease) && leaseDuration(lease) <= ReleasedLeaseSeconds*time.Second
 }
 
 func renewed(lease *coordinationv1.Lease) time.Time {
@@ -77,7 +75,7 @@ func renewed(lease *coordinationv1.Lease) time.Time {
 	return lease.Spec.RenewTime.Time
 }
 
-func duration(lease *coordinationv1.Lease) time.Duration {
+func leaseDuration(lease *coordinationv1.Lease) time.Duration {
 	if lease.Spec.LeaseDurationSeconds == nil {
 		return 0
 	}
@@ -89,5 +87,5 @@ func remaining(lease *coordinationv1.Lease) time.Duration {
 	if released(lease) {
 		return 0
 	}
-	return time.Until(renewed(lease).Add(duration(lease)))
+	return time.Until(renewed(lease).Add(leaseDuration(lease)))
 }

@@ -1,5 +1,4 @@
-// Package situation reads what Kubernetes shows of a finding's deployment, on which its advice depends.
-package situation
+package tracker
 
 import (
 	"cmp"
@@ -22,8 +21,8 @@ import (
 // maxNamed bounds the siblings and the obstacles that a situation names.
 const maxNamed = 3
 
-// Reader reads situations.
-type Reader struct {
+// ClusterReader reads situations.
+type ClusterReader struct {
 	Config         config.Kubernetes
 	StateNamespace string
 	Cluster        *kube.Cluster
@@ -31,13 +30,13 @@ type Reader struct {
 	Registry       *targets.Registry
 }
 
-func (r Reader) placeOf(t *kube.TWD, f incident.Finding) targets.Place {
+func (r ClusterReader) placeOf(t *kube.TWD, f incident.Finding) targets.Place {
 	connection, _ := r.TWDs.Connection(t.Connection)
 	return r.Registry.PlaceOf(t, connection, f.Target)
 }
 
 // ObjectOf returns the TWD that is known to have a finding's deployment, or nil. That TWD gets Events with workflow IDs.
-func (r Reader) ObjectOf(f incident.Finding) *incident.Object {
+func (r ClusterReader) ObjectOf(f incident.Finding) *incident.Object {
 	for _, t := range r.TWDs.Named(f.Deployment) {
 		// A TWD may name another namespace's deployment, but does not get its Events that way.
 		if !incident.DeploymentName(f.Deployment).ForeignTo(t.Namespace) && r.placeOf(t, f) == targets.Here {
@@ -48,7 +47,7 @@ func (r Reader) ObjectOf(f incident.Finding) *incident.Object {
 }
 
 // HasLeft reports whether a finding's object lives, and uses another Temporal namespace now.
-func (r Reader) HasLeft(f incident.Finding) bool {
+func (r ClusterReader) HasLeft(f incident.Finding) bool {
 	o := f.Object
 	if o == nil || !o.DeletedAt.IsZero() {
 		return false
@@ -58,7 +57,7 @@ func (r Reader) HasLeft(f incident.Finding) bool {
 }
 
 // namesakes returns the TWDs that have a deployment of the same name in another Temporal namespace.
-func (r Reader) namesakes(f incident.Finding) []*kube.TWD {
+func (r ClusterReader) namesakes(f incident.Finding) []*kube.TWD {
 	return slices.DeleteFunc(r.TWDs.Named(f.Deployment), func(t *kube.TWD) bool {
 		own := f.Object != nil && f.Object.UID == string(t.UID)
 		return own || r.placeOf(t, f) != targets.Elsewhere
@@ -67,7 +66,7 @@ func (r Reader) namesakes(f incident.Finding) []*kube.TWD {
 
 // Glance returns what the cache shows, with no call, or nil while it is not filled.
 // Every Terminating object counts as Deleting.
-func (r Reader) Glance(f incident.Finding) *incident.Situation {
+func (r ClusterReader) Glance(f incident.Finding) *incident.Situation {
 	if !r.TWDs.Synced() {
 		return nil
 	}
@@ -103,12 +102,12 @@ func (r Reader) Glance(f incident.Finding) *incident.Situation {
 }
 
 // sees reports whether the lack of a TWD in the cache shows that it is gone.
-func (r Reader) sees(namespace string) bool {
+func (r ClusterReader) sees(namespace string) bool {
 	return kube.InScope(r.Config.Namespaces, namespace) &&
 		!slices.ContainsFunc(kube.TWDKinds, func(k kube.Kind) bool { return r.TWDs.Forbidden(k, namespace) })
 }
 
-func (r Reader) siblings(o *incident.Object) (names []string) {
+func (r ClusterReader) siblings(o *incident.Object) (names []string) {
 	for _, t := range r.TWDs.TerminatingIn(o.Release) {
 		if string(t.UID) != o.UID {
 			names = append(names, t.Namespace+"/"+t.Name)
@@ -120,7 +119,7 @@ func (r Reader) siblings(o *incident.Object) (names []string) {
 
 // Round returns a function that reads a whole situation, or fails. It lists each namespace's Deployments once.
 // Deadlock says that the teardown has seen the worker controller wait for the deployment's pollers.
-func (r Reader) Round() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
+func (r ClusterReader) Round() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
 	listings := map[string]func() (kube.Workers, error){}
 	return func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
 		s := r.Glance(f)
@@ -158,7 +157,7 @@ func (r Reader) Round() func(ctx context.Context, f incident.Finding, deadlock b
 	}
 }
 
-func (r Reader) readRevival(ctx context.Context, f incident.Finding, s *incident.Situation) error {
+func (r ClusterReader) readRevival(ctx context.Context, f incident.Finding, s *incident.Situation) error {
 	if !r.Config.KeepPodTemplates {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package release
+package teardown
 
 import (
 	"context"
@@ -65,10 +65,10 @@ type releaser struct {
 	result         Result
 }
 
-// Run removes pinwatch's finalizers from the given namespaces, or else from the
+// Release removes pinwatch's finalizers from the given namespaces, or else from the
 // configured ones, hands back every manager identity, and gives up the open
 // teardowns. One failure does not stop the rest.
-func Run(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNamespace string, namespaces []string) Result {
+func Release(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNamespace string, namespaces []string) Result {
 	pool := temporal.NewPool(temporal.Options{VisibilityRPS: cfg.Temporal.VisibilityRPS, CallTimeout: cfg.Temporal.CallTimeout})
 	r := &releaser{
 		cluster: cluster, stateNamespace: stateNamespace, namespaces: namespaces,

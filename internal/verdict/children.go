@@ -1,11 +1,10 @@
-package explain
+package verdict
 
 import (
 	"context"
 	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/temporal"
-	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
 // maxDescendants bounds the search among a run's open children, and theirs.
@@ -13,7 +12,7 @@ const maxDescendants = 500
 
 type descendant struct {
 	run     *temporal.Execution
-	verdict verdict.Verdict
+	verdict Verdict
 }
 
 // troubledChild returns the nearest descendant that is stuck or failing, else the nearest that is delayed, or nil.
@@ -44,7 +43,7 @@ func (x *explainer) troubledChild(ctx context.Context) (*descendant, error) {
 			}
 			return &descendant{run, v}, nil
 		}
-		if v.Status == verdict.Delayed && delayed == nil {
+		if v.Status == Delayed && delayed == nil {
 			delayed = &descendant{run, v}
 		}
 		if run == nil {

@@ -1,4 +1,4 @@
-package presence
+package kube
 
 import (
 	"context"
@@ -11,16 +11,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
-	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
 // renewalsPerLife is how many intervals an announced Lease lasts.
 const renewalsPerLife = 3
 
-// Announce is for a daemon with no leader election. It renews the Lease each interval until ctx
+// AnnounceDaemon is for a daemon with no leader election. It renews the Lease each interval until ctx
 // ends, and then releases it. It names no holder, so that a daemon with an election need not wait for it.
-func Announce(ctx context.Context, leases coordinationclient.LeaseInterface, interval time.Duration, logger *slog.Logger) {
+func AnnounceDaemon(ctx context.Context, leases coordinationclient.LeaseInterface, interval time.Duration, logger *slog.Logger) {
 	var failures retry.Log
 	backoff := retry.Backoff{First: time.Second, Max: interval}
 	seconds := int32(min(math.Ceil(interval.Seconds())*renewalsPerLife, math.MaxInt32))
@@ -35,10 +34,10 @@ func Announce(ctx context.Context, leases coordinationclient.LeaseInterface, int
 		}
 		retry.Sleep(ctx, min(wait, interval), nil)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewalPatience)
 	defer cancel()
 	if lease, err := read(ctx, leases); err == nil && !held(lease) {
-		_ = write(ctx, leases, lease, ReleasedSeconds) // At worst it runs out.
+		_ = write(ctx, leases, lease, ReleasedLeaseSeconds) // At worst it runs out.
 	}
 }
 
@@ -62,7 +61,7 @@ func renewIfDue(ctx context.Context, leases coordinationclient.LeaseInterface, s
 }
 
 func write(ctx context.Context, leases coordinationclient.LeaseInterface, lease *coordinationv1.Lease, seconds int32) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	lease.Spec.HolderIdentity = nil
 	lease.Spec.RenewTime = new(metav1.NowMicro())

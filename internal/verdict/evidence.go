@@ -1,4 +1,4 @@
-package explain
+package verdict
 
 import (
 	"context"
@@ -8,7 +8,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
-	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
 func (x *explainer) note(format string, args ...any) {
@@ -61,7 +60,7 @@ func (x *explainer) noteFailure(s *temporal.Stall) {
 	}
 }
 
-func (x *explainer) noteRoutes(v verdict.Verdict) {
+func (x *explainer) noteRoutes(v Verdict) {
 	if len(v.Problems) > 0 && v.Problems[0].Kind == incident.VersionDeleted {
 		x.note("Temporal says that version %s does not exist.", x.Version)
 	} else if x.Behavior == temporal.BehaviorPinned {

@@ -1,5 +1,4 @@
-// Package batch makes many independent calls, of which some may fail while the rest still count.
-package batch
+package temporal
 
 import (
 	"fmt"

@@ -1,6 +1,4 @@
-// Package suggest finds what a person meant by a deployment or a build that Temporal does not know,
-// or by naming no namespace. It only reads.
-package suggest
+package main
 
 import (
 	"context"
@@ -15,13 +13,13 @@ import (
 )
 
 const (
-	maxChoices  = 3
-	parallelism = 8
+	maxChoices   = 3
+	suggestCalls = 8
 )
 
-// For returns a sentence with the flags that were likely meant in place of v, or "". Other
+// suggestionFor returns a sentence with the flags that were likely meant in place of v, or "". Other
 // namespaces are looked at only if nobody chose this one. What it cannot read it leaves out.
-func For(ctx context.Context, client *temporal.Client, v incident.Version, namespaceDefaulted bool) string {
+func suggestionFor(ctx context.Context, client *temporal.Client, v incident.Version, namespaceDefaulted bool) string {
 	if d, _ := client.DescribeDeployment(ctx, v.Deployment); d != nil {
 		return forBuild(v.BuildID, d.BuildIDs)
 	}
@@ -58,7 +56,7 @@ func elsewhere(ctx context.Context, client *temporal.Client, typed string) (exac
 	slices.Sort(namespaces)
 	found := make([][]string, len(namespaces))
 	var group errgroup.Group
-	group.SetLimit(parallelism)
+	group.SetLimit(suggestCalls)
 	for i, namespace := range namespaces {
 		group.Go(func() error {
 			neighbour := client.Neighbour(namespace)

@@ -1,5 +1,4 @@
-// Package explain words the verdict on one run, with its evidence and what to do. It only reads.
-package explain
+package verdict
 
 import (
 	"cmp"
@@ -12,7 +11,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
-	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
 // maxFailureText bounds a worker's error message.
@@ -20,7 +18,7 @@ const maxFailureText = 400
 
 // Explanation says why a run is stuck, or that it is not, and what to do.
 type Explanation struct {
-	Verdict verdict.Status `json:"verdict"`
+	Verdict Status `json:"verdict"`
 	// Kind is what a scan calls the problem.
 	Kind    incident.Kind `json:"kind,omitempty"`
 	Summary string        `json:"summary"`
@@ -38,7 +36,7 @@ type Explanation struct {
 type explainer struct {
 	Explanation
 	client   *temporal.Client
-	observer *verdict.Observer
+	observer *Observer
 	flags    []string
 	run      *temporal.Execution
 }
@@ -46,7 +44,7 @@ type explainer struct {
 // Explain explains one run, or with an empty runID a workflow's latest. Flags
 // are more words that the suggested commands need to reach Temporal.
 func Explain(ctx context.Context, client *temporal.Client, workflowID, runID string, flags []string) (Explanation, error) {
-	x := &explainer{client: client, observer: verdict.NewObserver(client), flags: flags, Explanation: Explanation{
+	x := &explainer{client: client, observer: NewObserver(client), flags: flags, Explanation: Explanation{
 		Target: client.Target(), Run: incident.Run{WorkflowID: workflowID, RunID: runID},
 		Evidence: []string{}, Advice: incident.Advice{Commands: []incident.Command{}},
 	}}
@@ -55,7 +53,7 @@ func Explain(ctx context.Context, client *temporal.Client, workflowID, runID str
 		return Explanation{}, err
 	}
 	if x.run == nil {
-		x.conclude(verdict.Unknown, "Temporal has no such run in namespace %s. Check the IDs and the namespace; a closed run is also deleted after the retention period.", x.Namespace)
+		x.conclude(Unknown, "Temporal has no such run in namespace %s. Check the IDs and the namespace; a closed run is also deleted after the retention period.", x.Namespace)
 		return x.Explanation, nil
 	}
 	x.Run, x.Status, x.Behavior, x.Version = x.run.Run, x.run.Status, x.run.Behavior, x.run.Version
@@ -67,7 +65,7 @@ func Explain(ctx context.Context, client *temporal.Client, workflowID, runID str
 	return x.Explanation, err
 }
 
-func (x *explainer) conclude(status verdict.Status, format string, args ...any) {
+func (x *explainer) conclude(status Status, format string, args ...any) {
 	x.Verdict, x.Summary = status, fmt.Sprintf(format, args...)
 }
 
@@ -81,9 +79,9 @@ func (x *explainer) suggestHistory(run incident.Run) {
 }
 
 func (x *explainer) explainClosed(ctx context.Context) {
-	x.conclude(verdict.Closed, "The run is not stuck: it has ended as %s.", x.Status)
-	if pinned := verdict.PinOf(x.run); pinned.BuildID != "" {
-		queue := verdict.QueuesOf(x.run)[0]
+	x.conclude(Closed, "The run is not stuck: it has ended as %s.", x.Status)
+	if pinned := PinOf(x.run); pinned.BuildID != "" {
+		queue := QueuesOf(x.run)[0]
 		state, err := x.observer.Observe(ctx, pinned, []incident.Queue{queue})
 		const needed = " Queries to it still need the workers of version %s, %s."
 		switch {
@@ -109,24 +107,24 @@ func (x *explainer) explainOpen(ctx context.Context) error {
 	x.noteRun()
 	x.noteRoutes(v)
 	subject, run := "The run", x.run
-	if !troubled(v) && v.Status != verdict.Paused {
+	if !troubled(v) && v.Status != Paused {
 		child, err := x.troubledChild(ctx)
 		if err != nil {
 			return err
 		}
-		if child != nil && (troubled(child.verdict) || v.Status != verdict.Delayed) {
+		if child != nil && (troubled(child.verdict) || v.Status != Delayed) {
 			subject, run, v = "The run has a child that cannot finish. Child "+child.run.WorkflowID, child.run, child.verdict
-			if v.Status == verdict.Delayed {
+			if v.Status == Delayed {
 				subject = "The run's child " + run.WorkflowID
 			}
 			x.Child = new(run.Stranded())
 		}
 	}
-	if !troubled(v) && v.Status != verdict.Delayed {
+	if !troubled(v) && v.Status != Delayed {
 		x.concludeUntroubled(v)
 		return nil
 	}
-	if x.Child == nil && v.Status != verdict.Failing {
+	if x.Child == nil && v.Status != Failing {
 		x.Run = run.Stranded()
 	}
 	x.noteFailure(run.Stall)
@@ -136,26 +134,26 @@ func (x *explainer) explainOpen(ctx context.Context) error {
 		x.advise(ctx, run, v.Problems[0])
 	}
 	switch v.Status {
-	case verdict.Failing:
+	case Failing:
 		x.suggestHistory(run.Run)
-	case verdict.Delayed:
+	case Delayed:
 		x.suggest("See when its workers last polled, and the backlog", []string{"temporal", "task-queue", "describe"}, "--task-queue", v.Delay.Name)
 	}
 	return nil
 }
 
-func troubled(v verdict.Verdict) bool {
-	return v.Status == verdict.Stuck || v.Status == verdict.Failing
+func troubled(v Verdict) bool {
+	return v.Status == Stuck || v.Status == Failing
 }
 
 // judge always reads the history, which shows how long a moved run has waited, and a failure before Temporal marks the run.
-func (x *explainer) judge(ctx context.Context, e *temporal.Execution) (verdict.Verdict, error) {
+func (x *explainer) judge(ctx context.Context, e *temporal.Execution) (Verdict, error) {
 	if e != nil {
 		// A stuck run is explained without it. For any other, Judge asks again and fails.
 		_ = x.client.ReadStall(ctx, e)
 	}
 	v, err := x.observer.Judge(ctx, e, nil)
-	if err != nil || v.Status != verdict.Failing || !e.Stall.FailsReplay || e.FailsReplay {
+	if err != nil || v.Status != Failing || !e.Stall.FailsReplay || e.FailsReplay {
 		return v, err
 	}
 	x.note("Temporal has not marked the failure in TemporalReportedProblems, which takes about a minute and Server 1.30. Until it has, a scan cannot find it.")
@@ -163,13 +161,13 @@ func (x *explainer) judge(ctx context.Context, e *temporal.Execution) (verdict.V
 	return x.observer.Judge(ctx, e, nil)
 }
 
-func (x *explainer) concludeTroubled(subject string, v verdict.Verdict) {
-	if d := v.Delay; v.Status == verdict.Delayed {
+func (x *explainer) concludeTroubled(subject string, v Verdict) {
+	if d := v.Delay; v.Status == Delayed {
 		x.conclude(v.Status, "%s is delayed: a task has waited %s on %s queue %s, although Temporal lists workers for it (%s). "+
 			"They may have stopped in the last five minutes, or be behind with their work.", subject, text.Since(d.Since), d.Type, d.Name, d.Workers())
 		return
 	}
-	if v.Status == verdict.Failing {
+	if v.Status == Failing {
 		if x.conclude(v.Status, "%s has workers, but its workflow task keeps failing or timing out. Fix or roll back their code.", subject); len(v.Problems) > 0 {
 			x.conclude(v.Status, "%s is failing: its workers cannot replay its history. Fix or roll back their code.", subject)
 		}
@@ -188,15 +186,15 @@ func (x *explainer) concludeTroubled(subject string, v verdict.Verdict) {
 	}
 }
 
-func (x *explainer) concludeUntroubled(v verdict.Verdict) {
+func (x *explainer) concludeUntroubled(v Verdict) {
 	switch {
-	case v.Status == verdict.Paused:
+	case v.Status == Paused:
 		x.conclude(v.Status, "The run is paused, and does nothing until someone unpauses it.")
-	case v.Status == verdict.Idle:
-		x.concludeIdle(slices.DeleteFunc(v.Routes, verdict.Route.Live))
-	case slices.ContainsFunc(v.Routes, func(r verdict.Route) bool { return r.Serverless }):
+	case v.Status == Idle:
+		x.concludeIdle(slices.DeleteFunc(v.Routes, Route.Live))
+	case slices.ContainsFunc(v.Routes, func(r Route) bool { return r.Serverless }):
 		x.conclude(v.Status, "The run is not stuck: its version is serverless, and Temporal starts a worker when there is a task.")
-	case slices.ContainsFunc(v.Routes, func(r verdict.Route) bool { return r.Busy }):
+	case slices.ContainsFunc(v.Routes, func(r Route) bool { return r.Busy }):
 		x.conclude(v.Status, "The run is not stuck: its workers are alive, although their slots for its activity's queue may be full.")
 	default:
 		x.conclude(v.Status, "The run is not stuck: its workers are polling.")
@@ -206,9 +204,9 @@ func (x *explainer) concludeUntroubled(v verdict.Verdict) {
 	}
 }
 
-func (x *explainer) concludeIdle(dead []verdict.Route) {
+func (x *explainer) concludeIdle(dead []Route) {
 	for _, task := range x.run.Tasks {
-		i := slices.IndexFunc(dead, func(r verdict.Route) bool { return r.Queue == task.Queue && !r.Busy })
+		i := slices.IndexFunc(dead, func(r Route) bool { return r.Queue == task.Queue && !r.Busy })
 		if i < 0 || !task.Started || task.Queue.Type != incident.ActivityQueue {
 			continue
 		}
@@ -216,16 +214,16 @@ func (x *explainer) concludeIdle(dead []verdict.Route) {
 		if !task.TimesOut.IsZero() {
 			timeout = fmt.Sprintf("It times out at %s, in %s", task.TimesOut.UTC().Format(time.RFC3339), text.Until(task.TimesOut))
 		}
-		x.conclude(verdict.Idle, "The run is not stuck yet, but no worker is left for activity %s: it was started, and queue %s has no pollers of %s. %s, and only then is it retried.",
+		x.conclude(Idle, "The run is not stuck yet, but no worker is left for activity %s: it was started, and queue %s has no pollers of %s. %s, and only then is it retried.",
 			task.Activity, task.Queue.Name, dead[i].Workers(), timeout)
 		return
 	}
-	x.conclude(verdict.Idle, "The run is not stuck yet: nothing waits for a worker. But %s queue %s has no pollers of %s, so it will block at its next event unless they start.",
+	x.conclude(Idle, "The run is not stuck yet: nothing waits for a worker. But %s queue %s has no pollers of %s, so it will block at its next event unless they start.",
 		dead[0].Type, dead[0].Name, dead[0].Workers())
 }
 
 // advise gives the advice that a scan would for the problem, narrowed to this workflow.
-func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p verdict.Problem) {
+func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p Problem) {
 	f := incident.Finding{Kind: p.Kind, Target: x.Target, Version: p.Version, Count: 1, Runs: []incident.Run{run.Run}}
 	if p.Name != "" && p.Kind != incident.ReplayFailing {
 		f.Queues = []incident.Queue{p.Queue}

@@ -1,4 +1,4 @@
-package suggest
+package main
 
 import (
 	"context"
@@ -6,18 +6,17 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/pinwatch/pinwatch/internal/batch"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// VersionedNamespaces returns the server's other namespaces that have a deployment or a pinned run.
+// versionedNamespaces returns the server's other namespaces that have a deployment or a pinned run.
 // With an error there may be more.
-func VersionedNamespaces(ctx context.Context, client *temporal.Client) (found []string, err error) {
-	var failures batch.Failures
+func versionedNamespaces(ctx context.Context, client *temporal.Client) (found []string, err error) {
+	var failures temporal.Failures
 	var mu sync.Mutex
 	namespaces, err := client.Neighbours(ctx)
 	failures.Add(err)
-	batch.Each(&failures, namespaces, parallelism, func(namespace string) error {
+	temporal.Each(&failures, namespaces, suggestCalls, func(namespace string) error {
 		neighbour := client.Neighbour(namespace)
 		defer neighbour.Close()
 		used, err := neighbour.UsesVersioning(ctx)
