@@ -15,7 +15,7 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-// startCheck starts check on its defaults. One that passes takes five seconds, so a test starts several at once.
+// startCheck starts check on its defaults. One that passes takes the settling time, so a test starts several at once.
 func startCheck(t *testing.T, address string, ns *harness.Namespace, args ...string) *harness.Process {
 	t.Helper()
 	return harness.Command{Args: slices.Concat([]string{"check", "--address", address, "-n", ns.Name, "--call-timeout", "2m"}, args)}.Start(t)
@@ -166,6 +166,7 @@ func TestCheckFailsWhileAMovedRunHasASessionOnItsWorkers(t *testing.T) {
 
 func TestCheckDoesNotBelieveItsFirstZero(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	ns, v1 := harness.NewNamespace(t), crawlerBuild("v1")
 	ns.StartCurrent(v1)
 	run := ns.StartPinned(v1, 1)[0]
@@ -183,6 +184,7 @@ func TestCheckDoesNotBelieveItsFirstZero(t *testing.T) {
 
 func TestGuardAndTemplatesOutlastAZeroFromAStaleIndex(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	f, proxy := viaProxy(t)
 	f.CreateConnection(harness.ConnectionSpec{Kind: harness.ConnectionKind, Address: proxy.Address})
 	twd := f.Deploy(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Annotations: map[string]string{"pinwatch.dev/open-pinned-runs": "2"}})

@@ -102,6 +102,7 @@ func TestIndexWithAnOldMappingFailsTheAuditOfTheControllersDeletion(t *testing.T
 
 func TestIndexThatTakesNoWritesIsBlindAndNotClean(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	f, proxy := viaProxy(t)
 	twd := f.Deploy(harness.TWDSpec{}, "v0")
 	proxy.FreezeIndex(f.Temporal, twd.Version("v0"))
@@ -171,6 +172,7 @@ func TestScanOfAnIndexThatMissedTheEndOfItsRunsIsIncomplete(t *testing.T) {
 
 func TestUninstallReportsARunThatVisibilityShowsLate(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	const lag = 2 * time.Second
 	for name, c := range map[string]struct {
 		spec        harness.TWDSpec

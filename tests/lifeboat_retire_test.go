@@ -15,6 +15,7 @@ import (
 
 func TestLifeboatRetiresOnlyOnASettledZero(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	r := newBoatRig(t, harness.TWDSpec{})
 	kube := harness.NewKubeProxy(t, r.Cluster)
 	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{lifeboatOn, "teardown: {holdTimeout: 2s}"}})

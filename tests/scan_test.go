@@ -342,6 +342,7 @@ func TestScanFindsARunOverriddenOntoAnIdleVersionThatIsThenDeleted(t *testing.T)
 
 func TestScanCallsGrowWithVersionsAndNotWithRuns(t *testing.T) {
 	t.Parallel()
+	harness.RealWaits(t)
 	const healthy, runsEach, stranded = 4, 110, 3 // Each version fills a page of the listing.
 	for _, order := range []string{"grouped", "interleaved"} {
 		t.Run(order, func(t *testing.T) {

@@ -9,21 +9,61 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
+	"testing"
 	"time"
+
+	"github.com/pinwatch/pinwatch/tests/internal/tools"
 )
 
 // Binary returns the path of pinwatch: PINWATCH_TEST_BINARY, or else a build made once per process.
+// A test's build has the short waits of config/timing.go, unless the test has called RealWaits.
 func Binary(t T) string {
 	t.Helper()
-	path, err := builtBinary()
+	build := shortWaitsBinary
+	if hasRealWaits(t) {
+		build = shippedBinary
+	}
+	path, err := build()
 	must(t, err, "build pinwatch")
 	return path
 }
 
-var builtBinary = sync.OnceValues(func() (string, error) {
+// RealWaits gives a test and its subtests pinwatch as it is shipped. Call it first.
+func RealWaits(t T) {
+	name := testName(t)
+	realWaits.Store(name, true)
+	t.Cleanup(func() { realWaits.Delete(name) })
+}
+
+var realWaits sync.Map // test name → true
+
+// hasRealWaits is also true of a plain program, and of any test on a stack, whose index really lags.
+func hasRealWaits(t T) bool {
+	if stack, _ := chosenStack(); stack != (tools.Stack{}) || !testing.Testing() {
+		return true
+	}
+	return slices.ContainsFunc(lineage(t), func(name string) bool {
+		_, asked := realWaits.Load(name)
+		return asked
+	})
+}
+
+var (
+	shippedBinary    = sync.OnceValues(func() (string, error) { return buildBinary("") })
+	shortWaitsBinary = sync.OnceValues(func() (string, error) {
+		return buildBinary("-X github.com/pinwatch/pinwatch/config.shortWaits=1")
+	})
+	// building makes the second build wait for the first, and so only link.
+	building sync.Mutex
+)
+
+func buildBinary(ldflags string) (string, error) {
+	building.Lock()
+	defer building.Unlock()
 	if path := os.Getenv("PINWATCH_TEST_BINARY"); path != "" {
 		if err := checkRaceBuild(path); err != nil {
 			return "", err
@@ -41,7 +81,7 @@ var builtBinary = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(dir, "pinwatch")
 	var out bytes.Buffer
 	// Leaving out the debug information halves the time to link.
-	cmd := exec.Command("go", "build", fmt.Sprint("-race=", raceWanted()), "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/pinwatch")
+	cmd := exec.Command("go", "build", fmt.Sprint("-race=", raceWanted()), "-buildvcs=false", "-ldflags=-s -w "+ldflags, "-o", path, "./cmd/pinwatch")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = root, &out, &out
 	cmd.Env = append(os.Environ(), "GOTMPDIR="+dir)
 	p, err := startProcess(cmd)
@@ -53,7 +93,7 @@ var builtBinary = sync.OnceValues(func() (string, error) {
 		return "", fmt.Errorf("%s\n%s", cmd.ProcessState, &out)
 	}
 	return path, nil
-})
+}
 
 // Command describes one run of a program. It inherits no variable but PATH, and gets an empty
 // home folder, so it can reach only what the test points it at.

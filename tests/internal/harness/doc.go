@@ -52,6 +52,9 @@ A test of a command that needs no Kubernetes starts no cluster:
 	result := ns.Pinwatch("scan", "-o", "json")
 	assert.Equal(t, 2, result.Code, result)
 
+A test's pinwatch is linked with short waits, such as a settling time of two seconds. One that depends on
+the real ones starts with [RealWaits]. The demo, the benchmarks and the tests on a stack always have those.
+
 # The parts
 
   - [Namespace]: workers, routing and runs in Temporal.
@@ -69,7 +72,7 @@ A test of a command that needs no Kubernetes starts no cluster:
 
 # Variables
 
-	PINWATCH_TEST_BINARY  a pinwatch to test, in place of a fresh build
+	PINWATCH_TEST_BINARY  a pinwatch to test, in place of both fresh builds
 	PINWATCH_TEST_RACE    if set, pinwatch is built with the race detector, and any report fails its test
 	PINWATCH_TEST_CRDS    a folder with the controller's CRDs under v1.5.2/, v1.8.1/ and v1.14/, in place of small ones
 	PINWATCH_TEST_STACK   1.32-opensearch, 1.32-postgresql or 1.29-postgresql, in place of the dev server

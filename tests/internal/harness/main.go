@@ -6,6 +6,7 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +22,25 @@ type T interface {
 	FailNow()
 	Failed() bool
 	Cleanup(func())
+}
+
+// testName is empty for a plain program.
+func testName(t T) string {
+	if named, ok := t.(interface{ Name() string }); ok {
+		return named.Name()
+	}
+	return ""
+}
+
+// lineage returns the test's name, and then those of its ancestors.
+func lineage(t T) []string {
+	name := testName(t)
+	names := []string{name}
+	for strings.Contains(name, "/") {
+		name = name[:strings.LastIndex(name, "/")]
+		names = append(names, name)
+	}
+	return names
 }
 
 // Main calls run, then stops every process and removes every file of the harness.

@@ -61,6 +61,10 @@ func asSearchIndex(query string) string {
 
 // Lag keeps a run out of visibility until that long after the first query that names v.
 func (p *TemporalProxy) Lag(run Execution, v Version, lag time.Duration) (undo func()) {
+	p.tap.t.Helper()
+	if !hasRealWaits(p.tap.t) {
+		p.tap.t.Fatalf("a test of lag needs the real settling time: call RealWaits first")
+	}
 	visibleAt := sync.OnceValue(func() time.Time { return time.Now().Add(lag) })
 	return p.rewriteQueries(func(query string) string {
 		if strings.Contains(query, v.String()) && time.Now().After(visibleAt()) {

@@ -218,17 +218,12 @@ func OwnTemporal(t T) { assignTemporal(t, newTemporalServer(ServerSpec{})) }
 
 // assignTemporal returns the server that the test has. One that has none gets own, or else the shared one.
 func assignTemporal(t T, own *temporalServer) *temporalServer {
-	var name string
-	if named, ok := t.(interface{ Name() string }); ok {
-		name = named.Name()
-	}
+	name := testName(t)
 	temporals.Lock()
 	defer temporals.Unlock()
-	for ancestor := name; ; ancestor = ancestor[:strings.LastIndex(ancestor, "/")] {
+	for _, ancestor := range lineage(t) {
 		if s := temporals.byTest[ancestor]; s != nil {
 			return s
-		} else if !strings.Contains(ancestor, "/") {
-			break
 		}
 	}
 	s := cmp.Or(own, temporals.current)
