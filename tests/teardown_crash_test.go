@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -32,9 +31,8 @@ type crashRig struct {
 	neighbour *harness.TWD
 	released  atomic.Bool
 
-	// mu is held through each crash and each restart, so that no two crash points share one kill.
 	mu sync.Mutex
-	// seen lists the side effects in the order of their first tries.
+	// seen lists the side effects in order.
 	seen []string
 }
 
@@ -69,8 +67,8 @@ func newCrashRig(t *testing.T) *crashRig {
 	return r
 }
 
-// effect names a side effect, and returns "" for a call that is none or that only repeats
-// one, as the updates of a record do at times that differ from run to run. It requires r.mu.
+// effect names a side effect, and returns "" for a call that is none or that
+// only repeats one, as the updates of a record do at times that differ from run to run.
 func (r *crashRig) effect(c harness.Call) string {
 	if !c.Write {
 		return ""
@@ -87,6 +85,8 @@ func (r *crashRig) effect(c harness.Call) string {
 	if staged := c.Resource == "" || strings.HasSuffix(name, "update configmaps teardown"); staged && r.released.Load() {
 		name += " after the release"
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if slices.Contains(r.seen, name) || strings.HasPrefix(name, "update configmaps") && (strings.HasSuffix(name, "audit") || strings.HasSuffix(name, "incident")) {
 		return ""
 	}
@@ -116,88 +116,57 @@ func (r *crashRig) assertEndState(t *testing.T) {
 	assert.True(t, r.neighbour.HasFinalizer(harness.CleanupFinalizer))
 }
 
-// isOver reports whether the teardown has no side effect left.
-func (r *crashRig) isOver() bool {
-	count := func(kind string) int { return len(recordsOfKind(r.Fixture, kind)) }
-	return !r.twd.Exists() && !r.twd.Connection.Exists() && len(r.Events("TeardownCompleted")) > 0 &&
-		count("teardown") == 0 && count("twd") == 1 && count("audit") == 0 && count("incident") > 0
+func (r *crashRig) sideEffects() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.seen)
 }
 
-// tearDown uninstalls the TWD and checks the end state. At the first try of each of the points it kills the
-// daemon, before the call or else after it with the reply lost, and starts it again. It returns the points
-// at which it did not, since recovery from one crash can do without a later side effect.
-func (r *crashRig) tearDown(t *testing.T, points []string, afterCall bool) (missed []string) {
-	t.Helper()
-	points = slices.Clone(points)
-	crashed := func(ctx context.Context, c harness.Call, forward func() error) bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if ctx.Err() != nil || !r.d.Running() {
-			return true // The call was under way at the last crash.
-		}
-		i := slices.Index(points, r.effect(c))
-		if i < 0 {
-			return false
-		}
-		if afterCall {
-			_ = forward() // Temporal refuses to delete a version that has pollers.
-		}
-		if ctx.Err() == nil {
-			points = slices.Delete(points, i, i+1)
-		}
-		r.d.Kill()
-		return true
-	}
-	hook := func(ctx context.Context, c harness.Call, forward func() error) error {
-		if crashed(ctx, c, forward) {
-			return harness.ErrUnavailable
-		}
-		return forward()
-	}
-	r.proxy.Intercept(harness.Writes, hook)
-	r.kube.Intercept(harness.Writes, hook)
-
-	r.twd.Uninstall()
-	harness.Eventually(t, "the teardown to end", func() bool {
-		over := r.isOver()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if over {
-			missed, points = points, nil
-		}
-		if !r.d.Running() {
-			r.d.Launch()
-		}
-		return over
-	})
-	r.d.WaitReady()
-	r.assertEndState(t)
-	r.d.Kill()
-	return missed
+// crashes are the two ways to die at a call: before it has its effect, and after, with the reply lost.
+var crashes = map[string]func(tap faultInjector, point harness.Match, kill func(harness.Call)) (undo func()){
+	"before": faultInjector.Drop,
+	"after":  faultInjector.DropReply,
 }
 
+type faultInjector interface {
+	Drop(harness.Match, func(harness.Call)) (undo func())
+	DropReply(harness.Match, func(harness.Call)) (undo func())
+}
+
+// A clean teardown gives the side effects, in whatever order. Each crash point then gets a teardown of its
+// own, so that the recovery from one crash cannot hide or repair what another did.
 func TestTeardownEndsTheSameWhereverPinwatchIsKilled(t *testing.T) {
 	t.Parallel()
 	var effects []string
 	require.True(t, t.Run("clean", func(t *testing.T) {
 		r := newCrashRig(t)
-		r.tearDown(t, nil, false)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		effects = slices.Clone(r.seen)
+		note := func(c harness.Call) { r.effect(c) }
+		r.proxy.Before(harness.Any, note)
+		r.kube.Before(harness.Any, note)
+		r.twd.Uninstall()
+		r.assertEndState(t)
+		r.d.Kill()
+		effects = r.sideEffects()
 		require.Len(t, effects, sideEffects, strings.Join(effects, "\n"))
 	}))
 
-	for name, afterCall := range map[string]bool{"before": false, "after": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			for points := effects; len(points) > 0; {
-				require.True(t, t.Run(fmt.Sprint(len(points), " side effects"), func(t *testing.T) {
-					missed := newCrashRig(t).tearDown(t, points, afterCall)
-					require.Less(t, len(missed), len(points), "never reached: %q", missed)
-					points = missed
-				}))
-			}
-		})
+	for _, effect := range effects {
+		for when, crashAt := range crashes {
+			t.Run(when+" "+effect, func(t *testing.T) {
+				t.Parallel()
+				r := newCrashRig(t)
+				isPoint := func(c harness.Call) bool { return r.effect(c) == effect }
+				kill := func(harness.Call) { r.d.Kill() }
+				crashAt(r.proxy, isPoint, kill)
+				crashAt(r.kube, isPoint, kill)
+
+				r.twd.Uninstall()
+				harness.Eventually(t, "the crash", func() bool { return !r.d.Running() })
+				require.Contains(t, r.sideEffects(), effect, "the daemon ended by itself")
+				r.d.Start()
+
+				r.assertEndState(t)
+			})
+		}
 	}
 }
