@@ -106,10 +106,11 @@ func (s *scan) checkUnserved(ctx context.Context) {
 				delete(s.memory.queues, k)
 			}
 		case queue.Backlog.MayBeOlder(s.Grace):
-			if outages[k.deployment] == nil {
-				outages[k.deployment] = &outage{}
+			deployment := cmp.Or(k.deployment, s.deploymentThatPolls(queue))
+			if outages[deployment] == nil {
+				outages[deployment] = &outage{}
 			}
-			outages[k.deployment].add(k.queue, queue.Backlog)
+			outages[deployment].add(k.queue, queue.Backlog)
 			return nil
 		}
 		s.memory.vacated.checked(k, false)
@@ -126,6 +127,17 @@ func (s *scan) checkUnserved(ctx context.Context) {
 		}
 		return err
 	})
+}
+
+// deploymentThatPolls names the owner of a queue that no listed version has, or returns "".
+// Workers poll before their deployment is listed, and before their version has registered the queue.
+func (s *scan) deploymentThatPolls(queue *temporal.QueueInfo) string {
+	for _, v := range queue.PollingVersions() {
+		if s.covered(v.Deployment) {
+			return v.Deployment
+		}
+	}
+	return ""
 }
 
 // askedQueues returns the queues that the options add.

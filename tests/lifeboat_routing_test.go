@@ -2,6 +2,7 @@ package tests
 
 import (
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,6 +34,28 @@ func keepPollersListed(proxy *harness.TemporalProxy, v harness.Version) {
 	})
 }
 
+// withoutListedDeployments returns a proxy whose first listing has yet to show a deployment that a lifeboat's workers made again.
+func withoutListedDeployments(t *testing.T) *harness.TemporalProxy {
+	proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	var first sync.Once
+	harness.EditReplies(proxy, func(_ harness.Call, reply *workflowservice.ListWorkerDeploymentsResponse) {
+		first.Do(func() { reply.WorkerDeployments = nil })
+	})
+	return proxy
+}
+
+// withoutVersionQueues returns a proxy whose versions have yet to register the queues that their workers poll.
+func withoutVersionQueues(t *testing.T) *harness.TemporalProxy {
+	proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	harness.EditReplies(proxy, func(_ harness.Call, reply *workflowservice.DescribeWorkerDeploymentVersionResponse) {
+		reply.VersionTaskQueues = nil
+		if info := reply.GetWorkerDeploymentVersionInfo(); info != nil {
+			info.TaskQueueInfos = nil
+		}
+	})
+	return proxy
+}
+
 func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 	t.Parallel()
 	for name, spec := range map[string]harness.TWDSpec{"pinwatch": {}, "the controller": workerDeployment} {
@@ -44,25 +67,27 @@ func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 			r.waitState("running")
 			run := r.Temporal.StartRun(harness.RunSpec{Queue: r.v1.Queue()})
 			id := r.d.WaitEvent("StrandedExecutionsDetected", "kind", "DeadRouting").Str("incident_id")
-			assertAdvice := func() {
-				flags := []string{"--address", r.proxy.Address, "--namespace", r.Temporal.Name}
+			assertAdvice := func(when string, proxy *harness.TemporalProxy) {
+				flags := []string{"--address", proxy.Address, "--namespace", r.Temporal.Name}
 				for _, printed := range []harness.Result{
 					r.Pinwatch("incidents", id),
 					harness.Pinwatch(t, append([]string{"scan", "--grace", "1s", "--task-queue", r.v1.Queue()}, flags...)...),
 					harness.Pinwatch(t, append([]string{"explain", "--workflow-id", run.WorkflowID}, flags...)...),
 				} {
-					assert.Contains(t, printed.Stdout, "Install the deployment again", printed)
-					assert.NotRegexp(t, sendsWorkToABuild, printed.Stdout)
+					assert.Contains(t, printed.Stdout, "Install the deployment again", "%s: %v", when, printed)
+					assert.NotRegexp(t, sendsWorkToABuild, printed.Stdout, when)
 				}
 			}
 
 			slack.WaitMessage("New work", "only from a lifeboat", "Install the deployment again")
-			assertAdvice()
+			assertAdvice("while the lifeboat runs", r.proxy)
+			assertAdvice("before the deployment is listed again", withoutListedDeployments(t))
+			assertAdvice("before the version has its queues again", withoutVersionQueues(t))
 
 			keepPollersListed(r.proxy, r.v1)
 			r.Temporal.Complete(r.runs...)
 			r.d.WaitEvent("LifeboatRetired")
-			assertAdvice()
+			assertAdvice("once the lifeboat has retired", r.proxy)
 			for _, m := range slack.Messages() {
 				assert.NotRegexp(t, sendsWorkToABuild, m.Content())
 			}

@@ -20,7 +20,7 @@ func (c *Client) MayHaveHadRuns(ctx context.Context, v incident.Version) (bool, 
 	if !matchable(v.String()) {
 		return true, nil
 	}
-	on := versionAttribute + "=" + literal(v.String())
-	rows, _, err := (&asker{Client: c}).page(ctx, query{precise: on + " AND " + anyDivision, plain: on}, 1, nil)
+	everOn := query{precise: onVersion(v) + " AND " + anyDivision, plain: versionAttribute + "=" + literal(v.String())}
+	rows, _, err := (&asker{Client: c}).page(ctx, everOn, 1, nil)
 	return err != nil || len(rows) > 0, err
 }

@@ -46,11 +46,16 @@ func (q query) and(condition string) query {
 	return query{precise: q.precise + " AND " + condition, plain: q.plain + " AND " + condition, hint: q.hint}
 }
 
-// pinnedTo asks for the open runs pinned to v. Server 1.27 wrote "." between
+// onVersion matches both spellings of v. Server 1.27 wrote "." between
 // the names, and a run keeps that spelling through an upgrade.
+func onVersion(v incident.Version) string {
+	return versionAttribute + " IN " + list([]string{v.String(), v.Deployment + "." + v.BuildID})
+}
+
+// pinnedTo asks for the open runs pinned to v.
 func pinnedTo(v incident.Version) query {
 	return query{
-		precise: versionAttribute + " IN " + list([]string{v.String(), v.Deployment + "." + v.BuildID}) + " AND " + pinnedRuns.precise,
+		precise: onVersion(v) + " AND " + pinnedRuns.precise,
 		plain:   isRunning + " AND " + versionAttribute + "=" + literal(v.String()),
 		hint:    openStatus,
 	}

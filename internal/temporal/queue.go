@@ -1,7 +1,10 @@
 package temporal
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	deploymentpb "go.temporal.io/api/deployment/v1"
@@ -23,6 +26,12 @@ type QueueInfo struct {
 	Routes []incident.Version
 	// Backlog is that of all versions together.
 	Backlog Backlog
+}
+
+// PollingVersions returns the versions that have a listed poller, in order. It leaves out unversioned workers.
+func (q *QueueInfo) PollingVersions() []incident.Version {
+	versions := slices.SortedFunc(maps.Keys(q.Pollers), func(a, b incident.Version) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.DeleteFunc(versions, func(v incident.Version) bool { return v.Deployment == "" })
 }
 
 // Poll is a worker's last request for a task. Its time is the server's.

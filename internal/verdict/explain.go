@@ -1,10 +1,8 @@
 package verdict
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -239,9 +237,12 @@ func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p Probl
 		// Work for unversioned workers concerns the deployment that polls its queue in vain, or that ran it before.
 		f.Deployment = run.LastVersion.Deployment
 		if queue, err := x.observer.Queue(ctx, p.Queue); err == nil {
-			for _, v := range slices.SortedFunc(maps.Keys(queue.Pollers), func(a, b incident.Version) int { return cmp.Compare(a.String(), b.String()) }) {
+			polling := queue.PollingVersions()
+			for _, v := range polling {
 				x.note("Version %s polls that queue, but new work is not routed to it.", v)
-				f.Deployment = v.Deployment
+			}
+			if len(polling) > 0 {
+				f.Deployment = polling[0].Deployment
 			}
 		}
 	}
