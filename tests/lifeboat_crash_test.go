@@ -54,75 +54,89 @@ func (r *boatRig) effect(c harness.Call, runsEnded bool) string {
 	return c.Method + " " + c.Resource
 }
 
-// Each run kills the daemon at the first try of every side effect in turn.
+// crashLifeboat takes a lifeboat from its start to its end, and kills the daemon at the first try of each
+// side effect that isPoint chooses. It returns those at which it did.
+func crashLifeboat(t *testing.T, kind harness.Kind, when string, isPoint func(effect string) bool) []string {
+	r := newBoatRig(t, harness.TWDSpec{Kind: kind})
+	kube := harness.NewKubeProxy(t, r.Cluster)
+	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{lifeboatOn}})
+	r.waitProvisioned(r.d)
+
+	var mu sync.Mutex
+	var reached []string
+	var runsEnded atomic.Bool
+	var deleteRefs sync.Once
+	isNew := func(c harness.Call) bool {
+		effect := r.effect(c, runsEnded.Load())
+		if effect == "create deployments" { // Once the copies are made, a restart loses nothing.
+			deleteRefs.Do(func() { r.DeletePodRefs(r.refs) })
+		}
+		assert.True(t, runsEnded.Load() || !strings.HasPrefix(effect, "delete"), "%s with open runs", effect)
+		mu.Lock()
+		defer mu.Unlock()
+		if effect == "" || !isPoint(effect) || slices.Contains(reached, effect) {
+			return false
+		}
+		reached = append(reached, effect)
+		return true
+	}
+	kill := func(harness.Call) { r.d.Kill() }
+	crashes[when](r.proxy, isNew, kill)
+	crashes[when](kube, isNew, kill)
+	restartUntil := func(what string, done func() bool) {
+		harness.Eventually(t, what, func() bool {
+			if !r.d.Running() {
+				r.d.Launch()
+			}
+			return done()
+		})
+	}
+
+	r.twd.Uninstall()
+	restartUntil("the lifeboat to run", func() bool {
+		return len(r.Events("LifeboatLaunched")) > 0 && len(recordsOfKind(r.Fixture, "teardown")) == 0 &&
+			strings.Contains(r.Pinwatch("lifeboat", "list").Stdout, "running")
+	})
+	assert.Equal(t, []int32{1}, r.replicas())
+	assert.Len(t, createdIn(t, r.Fixture), 4)
+	assert.Len(t, recordsOfKind(r.Fixture, "lifeboat"), 1)
+	assert.False(t, r.twd.Exists())
+
+	runsEnded.Store(true)
+	r.Temporal.Complete(r.runs...)
+	restartUntil("the lifeboat to end", func() bool { return r.isClosed() && len(r.Events("LifeboatRetired")) > 0 })
+	r.waitNothingLeft()
+	for _, reason := range []string{"LifeboatPrepared", "LifeboatLaunched", "LifeboatRetired"} {
+		assert.Len(t, r.Events(reason), 1, reason)
+	}
+	assert.Empty(t, r.d.Events("LifeboatFailed"))
+	assert.Len(t, r.kubelet.Starts(harness.OtherPod), 1)
+	mu.Lock()
+	defer mu.Unlock()
+	return slices.Clone(reached)
+}
+
+// Each crash point gets a lifeboat of its own, so that the recovery from one crash cannot hide what another did.
 func TestLifeboatEndsTheSameWhereverPinwatchIsKilled(t *testing.T) {
 	t.Parallel()
+	for _, point := range lifeboatEffects {
+		for when := range crashes {
+			t.Run(when+" "+point, func(t *testing.T) {
+				t.Parallel()
+				reached := crashLifeboat(t, harness.TemporalWorkerDeploymentKind, when, func(effect string) bool { return effect == point })
+				assert.Equal(t, []string{point}, reached)
+			})
+		}
+	}
+}
+
+func TestLifeboatEndsTheSameIfPinwatchIsKilledAtEveryStep(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []harness.Kind{harness.TemporalWorkerDeploymentKind, harness.WorkerDeploymentKind} {
-		for _, when := range []string{"before", "after"} {
+		for when := range crashes {
 			t.Run(kind.Name+" "+when, func(t *testing.T) {
 				t.Parallel()
-				r := newBoatRig(t, harness.TWDSpec{Kind: kind})
-				kube := harness.NewKubeProxy(t, r.Cluster)
-				r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{lifeboatOn}})
-				r.waitProvisioned(r.d)
-
-				var mu sync.Mutex
-				var crashes []string
-				var runsEnded atomic.Bool
-				var deleteRefs sync.Once
-				isNew := func(c harness.Call) bool {
-					effect := r.effect(c, runsEnded.Load())
-					if effect == "create deployments" { // Once the copies are made, a restart loses nothing.
-						deleteRefs.Do(func() { r.DeletePodRefs(r.refs) })
-					}
-					assert.True(t, runsEnded.Load() || !strings.HasPrefix(effect, "delete"), "%s with open runs", effect)
-					mu.Lock()
-					defer mu.Unlock()
-					if effect == "" || slices.Contains(crashes, effect) {
-						return false
-					}
-					crashes = append(crashes, effect)
-					return true
-				}
-				kill := func(harness.Call) { r.d.Kill() }
-				if when == "before" {
-					r.proxy.Drop(isNew, kill)
-					kube.Drop(isNew, kill)
-				} else {
-					r.proxy.DropReply(isNew, kill)
-					kube.DropReply(isNew, kill)
-				}
-				restartUntil := func(what string, done func() bool) {
-					harness.Eventually(t, what, func() bool {
-						if !r.d.Running() {
-							r.d.Launch()
-						}
-						return done()
-					})
-				}
-
-				r.twd.Uninstall()
-				restartUntil("the lifeboat to run", func() bool {
-					return len(r.Events("LifeboatLaunched")) > 0 && len(recordsOfKind(r.Fixture, "teardown")) == 0 &&
-						strings.Contains(r.Pinwatch("lifeboat", "list").Stdout, "running")
-				})
-				assert.Equal(t, []int32{1}, r.replicas())
-				assert.Len(t, createdIn(t, r.Fixture), 4)
-				assert.Len(t, recordsOfKind(r.Fixture, "lifeboat"), 1)
-				assert.False(t, r.twd.Exists())
-
-				runsEnded.Store(true)
-				r.Temporal.Complete(r.runs...)
-				restartUntil("the lifeboat to end", func() bool { return r.isClosed() && len(r.Events("LifeboatRetired")) > 0 })
-				r.waitNothingLeft()
-				for _, reason := range []string{"LifeboatPrepared", "LifeboatLaunched", "LifeboatRetired"} {
-					assert.Len(t, r.Events(reason), 1, reason)
-				}
-				assert.Empty(t, r.d.Events("LifeboatFailed"))
-				assert.Len(t, r.kubelet.Starts(harness.OtherPod), 1)
-				mu.Lock()
-				defer mu.Unlock()
-				assert.Subset(t, crashes, lifeboatEffects)
+				assert.Subset(t, crashLifeboat(t, kind, when, func(string) bool { return true }), lifeboatEffects)
 			})
 		}
 	}
