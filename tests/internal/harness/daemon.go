@@ -15,7 +15,10 @@ import (
 type DaemonSpec struct {
 	// Config is YAML snippets, merged in order over the fixture's defaults. Maps merge, lists
 	// replace, and null removes a key.
-	Config     []string
+	Config []string
+	// OnlyConfig leaves out the fixture's defaults, but for a port on loopback and the state namespace.
+	// The daemon then watches every namespace, so it needs NewCluster.
+	OnlyConfig bool
 	Env        []string // KEY=value
 	Kubeconfig string   // default: the administrator's
 	Binary     string   // default: Binary(t)
@@ -23,9 +26,9 @@ type DaemonSpec struct {
 	Pipe bool
 }
 
+const placeConfig = `{listen: "127.0.0.1:0", stateNamespace: %s}`
+
 const defaultConfig = `
-listen: 127.0.0.1:0
-stateNamespace: %s
 leaderElection: false
 kubernetes: {namespaces: [%s]}
 detector: {schedule: "@every 2s"}
@@ -39,8 +42,13 @@ temporal: {visibilityRPS: 50, callTimeout: 80s}
 // ConfigFile writes the fixture's default configuration with snippets merged over it, and returns its path.
 func (f *Fixture) ConfigFile(snippets ...string) string {
 	f.t.Helper()
+	return f.onlyConfigFile(slices.Concat([]string{fmt.Sprintf(defaultConfig, f.Namespace)}, snippets)...)
+}
+
+func (f *Fixture) onlyConfigFile(snippets ...string) string {
+	f.t.Helper()
 	merged := map[string]any{}
-	for _, snippet := range slices.Concat([]string{fmt.Sprintf(defaultConfig, f.StateNamespace, f.Namespace)}, snippets) {
+	for _, snippet := range slices.Concat([]string{fmt.Sprintf(placeConfig, f.StateNamespace)}, snippets) {
 		var layer map[string]any
 		must(f.t, yaml.UnmarshalStrict([]byte(snippet), &layer), "parse "+snippet)
 		merge(merged, layer)
@@ -103,9 +111,13 @@ func (f *Fixture) NewDaemon(spec DaemonSpec) *Daemon { return &Daemon{Spec: spec
 func (d *Daemon) Launch() {
 	t := d.f.t
 	t.Helper()
+	configFile := d.f.ConfigFile
+	if d.Spec.OnlyConfig {
+		configFile = d.f.onlyConfigFile
+	}
 	c := Command{
 		Path: cmp.Or(d.Spec.Binary, Binary(t)), Env: d.Spec.Env, piped: d.Spec.Pipe,
-		Args: []string{"run", "--config", d.f.ConfigFile(d.Spec.Config...), "--kubeconfig", cmp.Or(d.Spec.Kubeconfig, d.f.Cluster.Kubeconfig)},
+		Args: []string{"run", "--config", configFile(d.Spec.Config...), "--kubeconfig", cmp.Or(d.Spec.Kubeconfig, d.f.Cluster.Kubeconfig)},
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
