@@ -9,7 +9,6 @@ PARALLEL ?= 8
 FUZZTIME ?= 3000x
 # For example: make test TESTFLAGS='-v -run Teardown'
 TESTFLAGS ?=
-TEST_ORDER ?= test-unit test-blackbox
 
 # A package without tests would be compiled for the race detector all the same.
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v '/pinwatch/tests')
@@ -20,9 +19,14 @@ CHDB := bin/chdb-3.4.0
 # $(call tool,NAME) is the path of a program, installed at its pinned version if it is not on PATH.
 tool = "$$($(GO) run ./tests/tool $(1))"
 
+# $(call require_tests,FILE,NAMES) fails if FILE names a black-box test that was renamed or deleted.
+require_tests = for name in $(2); do \
+	grep -q "^func $$name(" tests/*_test.go || { echo "$(1): there is no $$name; rename or replace it there too"; exit 1; }; \
+done
+
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help build install demo test test-unit test-blackbox fuzz lint clean ci-extra
+.PHONY: help build install demo test test-unit test-quick test-slow test-blackbox check-quick fuzz lint clean ci-extra
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,14 +41,28 @@ demo: ## Replay an incident on real local servers, and show what each sink recei
 	@$(GO) build -o bin/demo ./tests/demo
 	@bin/demo
 
-test: $(TEST_ORDER) ## Run the unit tests, then the black-box tests
+test: test-unit test-quick ## Run the unit tests, then the quick black-box tests
 
 test-unit: ## Run the unit tests, with the race detector
 	@$(GO) test -race $(TESTFLAGS) $(UNIT_PACKAGES)
 
 # Go's test cache cannot see the binary that these tests build, hence -count=1.
-test-blackbox: ## Run the built binary against real Temporal and Kubernetes servers
-	@$(GO) test -count=1 -timeout 30m -parallel $(PARALLEL) $(TESTFLAGS) ./tests
+BLACKBOX_TEST = $(GO) test -count=1 -timeout 30m -parallel $(PARALLEL)
+# One tier runs what this matches and the other skips it, so every test is in exactly one.
+QUICK_NAMES = $(shell awk '/^Test/ { print $$1 }' tests/quick.txt)
+QUICK_TESTS = ^($(subst $() ,|,$(QUICK_NAMES)))$$
+
+test-quick: check-quick ## Run the black-box tests that tests/quick.txt names: each feature once
+	@$(BLACKBOX_TEST) -run '$(QUICK_TESTS)' $(TESTFLAGS) ./tests
+
+test-slow: check-quick ## Run all the other black-box tests
+	@$(BLACKBOX_TEST) -skip '$(QUICK_TESTS)' $(TESTFLAGS) ./tests
+
+test-blackbox: ## Run both tiers, or some tests of either (TESTFLAGS='-run Drain')
+	@$(BLACKBOX_TEST) $(TESTFLAGS) ./tests
+
+check-quick:
+	@$(call require_tests,tests/quick.txt,$(QUICK_NAMES))
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -rHo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \

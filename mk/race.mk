@@ -11,12 +11,9 @@ RACE_UNFIT := TestRunRefusesAHugeConfigUnderAMemoryCap
 # Only pinwatch is built with -race, by the harness, which also reads the reports.
 RACE_TEST = PINWATCH_TEST_RACE=1 $(GO) test -count=1 -timeout 90m -parallel $(PARALLEL)
 
-test-race: ## Run the black-box tests on a binary with the race detector; any report fails its test
+test-race: ## Run both tiers of black-box tests on a binary with the race detector; any report fails its test
 	@$(RACE_TEST) -skip '^$(RACE_UNFIT)$$' $(TESTFLAGS) ./tests
 
-# A test that was renamed would otherwise drop out in silence.
 test-race-ci: ## Run the part of test-race that CI runs
-	@for name in $(RACE_CI_NAMES); do \
-		grep -q "^func Test$$name(" tests/*_test.go || { echo "mk/race.mk: there is no Test$$name"; exit 1; }; \
-	done
+	@$(call require_tests,mk/race.mk,$(RACE_CI_NAMES:%=Test%))
 	@$(RACE_TEST) -run '^Test($(subst $() ,|,$(strip $(RACE_CI_NAMES))))$$' $(TESTFLAGS) ./tests

@@ -26,7 +26,7 @@ jobs:
           key: tools-${{ runner.os }}-${{ hashFiles('tests/internal/tools/tools.go') }}
       - name: Allow the user namespace in which a test runs the image
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Run make lint, ci-extra, test and test-race-ci
+      - name: Run make lint, ci-extra, test-slow, test and test-race-ci
         run: .ci/run
 
   compat:
