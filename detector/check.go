@@ -12,9 +12,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
-// ActivityAtRisk is runs that are not pinned to a version, but have an activity under way on its workers. Only a strict check finds it.
-const ActivityAtRisk incident.Kind = "ActivityAtRisk"
-
 const wouldStrand = "Deleting this version, or its workers, would strand these workflows."
 
 // CheckOptions tune a check.
@@ -186,7 +183,7 @@ func EachRun(ctx context.Context, client *temporal.Client, f incident.Finding, e
 			depends, err := s.dependsOn(ctx, e, f.Version, f.Queues)
 			return e.Stranded(), depends, err
 		}))
-	case ActivityAtRisk:
+	case incident.ActivityAtRisk:
 		return client.ListBegun(ctx, time.Time{}, described(func(e *temporal.Execution) (incident.Run, bool, error) {
 			activities, err := activitiesOn(ctx, client, e, f.Version)
 			return e.Run, len(activities) > 0, err

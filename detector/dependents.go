@@ -244,7 +244,7 @@ func (s *search) reportAll(ctx context.Context, estimate int64) {
 	if len(s.withActivities) > 0 {
 		cause := fmt.Sprintf("These workflows are not pinned here, but its workers have activities of theirs under way: %s. "+
 			"Stopping the workers would fail those attempts, and any session.", text.FirstOf(slices.Sorted(maps.Keys(s.activityTypes)), maxNamed))
-		s.report(ctx, incident.Finding{Kind: ActivityAtRisk, Version: s.doomed, Count: int64(len(s.withActivities)), Cause: cause}, s.withActivities)
+		s.report(ctx, incident.Finding{Kind: incident.ActivityAtRisk, Version: s.doomed, Count: int64(len(s.withActivities)), Cause: cause}, s.withActivities)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -61,7 +62,7 @@ func (j *job) diagnoseController(ctx context.Context) (o obstruction) {
 	}
 	if d.Routed() && d.Manager != "" {
 		causes = append(causes, fmt.Sprintf("The manager identity is %q, which locks out a controller that now has another.", d.Manager))
-		o.remedy = append(o.remedy, incident.Command{Purpose: "If its log names the manager identity, clear that", Line: j.temporalCommand("manager-identity unset")})
+		o.remedy = append(o.remedy, advice.Server{Target: j.rec.Target}.ClearManager(j.deployment))
 	}
 	keyGone := d.Routed() && j.rec.APIKeySecret != "" && apierrors.IsNotFound(j.e.o.Registry.LoadSecret(ctx, j.rec.Site))
 	if secret := j.rec.Tenant + "/" + j.rec.APIKeySecret; keyGone {
@@ -143,9 +144,5 @@ func (j *job) listWorkers(ctx context.Context) (kube.Workers, error) {
 
 // stopWorkers deletes the named Deployments, or else the TWD's children.
 func (j *job) stopWorkers(names []string) incident.Command {
-	if len(names) == 0 {
-		names = []string{"--selector", kube.ChildSelector(j.rec.Object.Name)}
-	}
-	return kubectl("Stop the workers (this strands any pinned runs that they still serve)",
-		j.rec.Object.Namespace, append([]string{"delete", "deployments", "--ignore-not-found"}, names...)...)
+	return advice.StopWorkers(j.rec.Object.Namespace, names, kube.ChildSelector(j.rec.Object.Name))
 }

@@ -3,6 +3,7 @@ package teardown
 import (
 	"context"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
@@ -29,7 +30,7 @@ func (j *job) announce(ctx context.Context) error {
 	}
 	if recordLost || (event == incident.EventTeardownFailed && j.rec.MayManage) {
 		audit.Detail += "; pinwatch may still be its manager, which locks a controller out. To clear that: " +
-			j.temporalCommand("manager-identity unset")
+			advice.Server{Target: j.rec.Target}.ClearManager(j.deployment).Line
 	}
 	if err := j.e.o.Reporter.Record(ctx, audit); err != nil {
 		return err

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // stuckState is what a job knows of its TeardownStuck incident.
@@ -89,24 +89,22 @@ func (j *job) stuckID() string {
 // diagnose says why the teardown is still open, and what a person can do.
 func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy []incident.Command) {
 	object := j.rec.Object
-	inspect := kubectl("See the object's finalizers and Events", object.Namespace, "describe", kube.Kind(object.Kind).Resource().GroupResource().String(), object.Name)
+	inspect := advice.InspectObject(kube.Kind(object.Kind).Resource().GroupResource().String(), object)
 	switch {
 	case j.facts().ObserveMode && (j.presence == deletion.Held || j.rec.MayManage):
 		return "pinwatch is in observe mode, but still has a finalizer or the manager identity from enforce mode.",
-			[]incident.Command{{Purpose: "Remove them", Line: text.Shell("pinwatch", "release", "--state-namespace", j.e.o.StateNamespace)}}
+			[]incident.Command{advice.ReleaseAll(j.e.o.StateNamespace)}
 	case j.facts().AwaitsPromotion() && j.seen.Temporal.Known && !j.rec.MayManage:
 		return "The TWD is back, but no version was made current again, so new work goes to unversioned workers.",
 			[]incident.Command{j.promotion(ctx)}
 	case j.problem != nil && j.facts().Overdue():
 		return "pinwatch cannot release the TWD: " + j.problem.Error(), []incident.Command{
-			{Purpose: "Remove pinwatch's finalizers, with rights of your own", Line: text.Shell(
-				"pinwatch", "release", "--state-namespace", j.e.o.StateNamespace, "--k8s-namespace", object.Namespace)},
+			advice.ReleaseNamespace(j.e.o.StateNamespace, object.Namespace),
 		}
 	case j.problem != nil:
 		return "A step keeps failing: " + j.problem.Error(), []incident.Command{
 			{Purpose: "Fix the cause; pinwatch keeps trying, and then finishes by itself"},
-			kubectl("Or give the teardown up, leaving Temporal as it is", j.e.o.StateNamespace,
-				"delete", "configmap", "pinwatch-"+deletion.Kind+"-"+j.uid),
+			advice.GiveUpTeardown(j.e.o.StateNamespace, "pinwatch-"+deletion.Kind+"-"+j.uid),
 		}
 	case j.acting():
 		remedy = []incident.Command{{Purpose: "Find them among the pollers of the deployment's task queues, and stop them"}}
@@ -127,10 +125,6 @@ func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy
 	}
 }
 
-func kubectl(purpose, namespace string, words ...string) incident.Command {
-	return incident.Command{Purpose: purpose, Line: text.Shell(append([]string{"kubectl", "--namespace", namespace}, words...)...)}
-}
-
 // promotion names only a build whose workers are there to stay: the returned TWD's, or else others that
 // have polled since the old pods stopped. Temporal also lists those pods, and a lifeboat's or a revival's.
 func (j *job) promotion(ctx context.Context) incident.Command {
@@ -149,14 +143,8 @@ func (j *job) promotion(ctx context.Context) incident.Command {
 	}
 	for _, build := range append(own, others...) {
 		if last, _ := j.client().LastPoll(ctx, j.version(build)); last.After(stopped) {
-			return incident.Command{Purpose: "Make the returned version current (check the build ID first)", Line: j.temporalCommand("set-current-version", "--build-id", build)}
+			return advice.Server{Target: j.rec.Target}.MakeCurrent(j.version(build))
 		}
 	}
 	return incident.Command{Purpose: "See why the TWD has no workers that poll: read its status, and check that its pods run"}
-}
-
-// temporalCommand spells a command of the temporal CLI about the deployment.
-func (j *job) temporalCommand(verb string, flags ...string) string {
-	words := append([]string{"--address", j.rec.Address, "--namespace", j.rec.Namespace, "--deployment-name", j.deployment}, flags...)
-	return "temporal worker deployment " + verb + " " + text.Shell(words...) + " --yes"
 }

@@ -87,6 +87,6 @@ func printExplanation(stdout io.Writer, e verdict.Explanation) error {
 	if len(e.Commands) > 0 {
 		fmt.Fprintln(w, "\nNext:")
 	}
-	printAdvice(w, "  ", e.Advice)
+	printAdvice(w, "  ", e.Plan)
 	return w.Flush()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -28,18 +29,19 @@ type incidentView struct {
 	ResolvedAt time.Time           `json:"resolved_at,omitzero"`
 	Ack        *incident.Ack       `json:"ack,omitempty"`
 	History    []incident.Revision `json:"history"`
-	incident.Advice
+	advice.Plan
 	Overrides []overrideView `json:"overrides,omitempty"`
 }
 
 func viewOf(i incident.Incident, stateNamespace string) incidentView {
 	view := incidentView{
 		Finding: i.Finding, Status: "resolved", Revision: i.Revision, OpenedAt: i.OpenedAt, ResolvedAt: i.ResolvedAt,
-		History: i.History, Advice: incident.Advice{Commands: []incident.Command{}}, Overrides: overrideViews(i.Overrides, i.Target, i.ID, nil),
+		History: i.History, Plan: advice.None(), Overrides: overrideViews(i.Overrides, i.Target, i.ID, nil),
 	}
 	view.Runs, view.Remedy = append([]incident.Run{}, i.Runs...), nil
 	if i.Open() {
-		view.Status, view.Advice = "open", i.Advice(incident.Wording{StateFlags: kube.StateFlags(stateNamespace)})
+		view.Status = "open"
+		view.Plan = advice.For(i.Finding, advice.Wording{StateFlags: kube.StateFlags(stateNamespace)})
 	}
 	if i.Acknowledged(time.Now()) {
 		view.Status, view.Ack = "acknowledged", i.Ack
@@ -219,7 +221,7 @@ func printIncidentText(w io.Writer, i incidentView) {
 	}
 	if len(i.Commands) > 0 || i.Say != "" {
 		fmt.Fprintln(w)
-		printAdvice(w, "", i.Advice)
+		printAdvice(w, "", i.Plan)
 	}
 	printOverrides(w, i.Overrides)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -13,12 +14,12 @@ type overrideView struct {
 	IncidentID string `json:"incident_id,omitempty"`
 	incident.Target
 	incident.LeftOverride
-	incident.Advice
+	advice.Plan
 }
 
 func overrideViews(overrides []incident.LeftOverride, target incident.Target, incidentID string, carried []string) (views []overrideView) {
 	for _, o := range overrides {
-		views = append(views, overrideView{incidentID, target, o, o.Advice(target, carried)})
+		views = append(views, overrideView{incidentID, target, o, advice.ForOverride(o, advice.Server{Target: target, Flags: carried})})
 	}
 	return views
 }
@@ -34,6 +35,6 @@ func printOverrides(w io.Writer, overrides []overrideView) {
 			where += " (" + o.IncidentID + ")"
 		}
 		fmt.Fprintf(w, "\nOverride left in %s: %s\n", text.Terminal(where), text.Terminal(text.SomeOf(ids, o.Count)))
-		printAdvice(w, "  ", o.Advice)
+		printAdvice(w, "  ", o.Plan)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pinwatch/pinwatch/detector"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -24,6 +25,22 @@ type scanned struct {
 	notChecked []string
 	// schedules are the unpaused Schedules of a check's QueueAtRisk finding.
 	schedules []string
+}
+
+// schedulesOf returns the unpaused Schedules that are part of a finding.
+func (s *scanned) schedulesOf(f incident.Finding) []string {
+	if f.Kind != incident.QueueAtRisk {
+		return nil
+	}
+	return s.schedules
+}
+
+func (s *scanned) advice(f incident.Finding, carried []string) advice.Plan {
+	plan := advice.For(f, advice.Wording{Flags: carried})
+	for _, id := range s.schedulesOf(f) {
+		plan.Commands = append(plan.Commands, advice.Server{Target: f.Target, Flags: carried}.PauseSchedule(id))
+	}
+	return plan
 }
 
 // reportFlags say how scan and check print their findings.
@@ -87,7 +104,7 @@ func (r *reportFlags) print(ctx context.Context, stdout io.Writer, scans []scann
 
 type findingJSON struct {
 	incident.Finding
-	incident.Advice
+	advice.Plan
 	Schedules []string `json:"schedules,omitempty"`
 	// Runs hides the finding's own, which are streamed.
 	Runs *struct{} `json:"runs,omitempty"`
@@ -110,7 +127,7 @@ func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, carr
 	findings := 0
 	for i := range scans {
 		for _, f := range scans[i].Findings {
-			head, err := indentedJSON(findingJSON{Finding: f, Advice: scans[i].advice(f, carried), Schedules: scans[i].schedulesOf(f)}, "    ")
+			head, err := indentedJSON(findingJSON{Finding: f, Plan: scans[i].advice(f, carried), Schedules: scans[i].schedulesOf(f)}, "    ")
 			if err != nil {
 				return err
 			}

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/pinwatch/pinwatch/detector"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -47,7 +47,7 @@ func printReportText(w io.Writer, scans []scanned, carried []string, runs func(*
 }
 
 func buildText(f incident.Finding) string {
-	if f.Kind == incident.QueueAtRisk || f.Kind == detector.ActivityAtRisk {
+	if f.Kind == incident.QueueAtRisk || f.Kind == incident.ActivityAtRisk {
 		return cmp.Or(text.Terminal(f.BuildID), "(all)")
 	}
 	return cmp.Or(text.Terminal(f.BuildID), "(unversioned)")
@@ -60,7 +60,7 @@ func countText(f incident.Finding) string {
 	return fmt.Sprint(f.Count)
 }
 
-func printFindingText(w io.Writer, f incident.Finding, advice incident.Advice, runs runSource) {
+func printFindingText(w io.Writer, f incident.Finding, plan advice.Plan, runs runSource) {
 	name := f.Version.String()
 	if f.BuildID == "" {
 		name = cmp.Or(f.Deployment, "task queues of no deployment")
@@ -96,15 +96,15 @@ func printFindingText(w io.Writer, f incident.Finding, advice incident.Advice, r
 		fmt.Fprintf(w, "\n  Query: %s\n", text.Terminal(f.Query))
 	}
 	fmt.Fprintln(w)
-	printAdvice(w, "  ", advice)
+	printAdvice(w, "  ", plan)
 }
 
 // printAdvice writes each command on a line of its own, ready to copy.
-func printAdvice(w io.Writer, indent string, advice incident.Advice) {
-	if advice.Say != "" {
-		fmt.Fprintf(w, "%s%s\n", indent, text.Terminal(advice.Say))
+func printAdvice(w io.Writer, indent string, plan advice.Plan) {
+	if plan.Say != "" {
+		fmt.Fprintf(w, "%s%s\n", indent, text.Terminal(plan.Say))
 	}
-	for _, c := range advice.Commands {
+	for _, c := range plan.Commands {
 		fmt.Fprintf(w, "%s# %s\n", indent, text.Terminal(c.Purpose))
 		if c.Line != "" {
 			fmt.Fprintf(w, "%s%s\n", indent, c.Line)

@@ -48,6 +48,8 @@ const (
 	AtRisk Kind = "AtRisk"
 	// QueueAtRisk is other runs that need a queue which only this deployment or version serves. Only a strict check finds it.
 	QueueAtRisk Kind = "QueueAtRisk"
+	// ActivityAtRisk is runs that are not pinned to a version, but have an activity under way on its workers. Only a strict check finds it.
+	ActivityAtRisk Kind = "ActivityAtRisk"
 	// TargetBlind is a target that has not been scanned for too long.
 	TargetBlind Kind = "TargetBlind"
 	// TeardownStuck is a teardown that needs a person.
@@ -172,6 +174,14 @@ type Finding struct {
 	// can do about a blind target, a stuck teardown or an unwatched TWD.
 	Cause  string    `json:"cause,omitempty"`
 	Remedy []Command `json:"remedy,omitempty"`
+}
+
+// Command is a step that a person can take.
+type Command struct {
+	// Purpose says what the command does, in a few words.
+	Purpose string `json:"purpose"`
+	// Line is quoted for a shell. It is empty for advice with no command.
+	Line string `json:"command,omitempty"`
 }
 
 // Schedules returns the Schedules that started the sample's runs.

@@ -203,11 +203,5 @@ func (i Incident) Audit(r Revision) (Audit, bool) {
 	}
 	audit.Event, audit.Reason = begins, string(r.Change)
 	audit.Runs, audit.Query, audit.UpperBound, audit.Detail = i.Runs, i.Query, i.UpperBound, i.Cause
-	if gates := i.onGates(); gates != "" {
-		audit.Detail += " " + gates
-	}
-	if r.Kind == Unwatched && len(i.Remedy) > 0 {
-		audit.Detail += " " + i.Remedy[0].Purpose + "."
-	}
 	return audit, r.Kind != AtRisk && r.Change != Progressed && r.Change != LifeboatChanged
 }

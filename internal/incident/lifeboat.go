@@ -3,8 +3,6 @@ package incident
 import (
 	"slices"
 	"time"
-
-	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // LifeboatState is what a lifeboat is doing. It is the label "state" of pinwatch_lifeboats.
@@ -91,26 +89,3 @@ func (i Incident) HandedOver() bool {
 
 // NeedsNobody reports whether the lifeboat will take the runs over with no person's help.
 func (l Lifeboat) NeedsNobody() bool { return l.TakesOver() && !l.AwaitsLaunch }
-
-// forLifeboat is the plan while a lifeboat takes over, and no object is Terminating.
-func (p *planner) forLifeboat() {
-	if p.s.Phase == Gone {
-		p.sayPhase()
-	}
-	if p.Count == 0 {
-		return
-	}
-	if !p.launch() {
-		p.advise("Wait for the runs to finish. The lifeboat then removes itself")
-	}
-	p.moves()
-}
-
-// launch advises the launch of a lifeboat that waits for a person, and reports whether there is one.
-func (p *planner) launch() bool {
-	if p.Lifeboat.AwaitsLaunch && p.Kind.Pinned() {
-		p.command("Launch the lifeboat (no replay risk). It starts as soon as that can hang no deletion",
-			text.Shell(slices.Concat([]string{"pinwatch", "lifeboat", "launch", p.ID}, p.StateFlags)...))
-	}
-	return p.Lifeboat.AwaitsLaunch && p.Kind.Pinned()
-}

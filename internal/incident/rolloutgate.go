@@ -1,7 +1,6 @@
 package incident
 
 import (
-	"fmt"
 	"strings"
 )
 
@@ -36,16 +35,4 @@ func (v Version) GatesAmong(runs []Run) Gates {
 		return OnlyGates
 	}
 	return SomeGates
-}
-
-// onGates explains a gate workflow among the finding's runs, or is empty.
-func (f Finding) onGates() string {
-	const leave = "Do not move the worker controller's gate workflow: it would pass on another build, and this one would be promoted untested."
-	switch phase := f.Phase(); {
-	case f.RolloutGates == "":
-		return ""
-	case phase == Gone || phase.Terminating():
-		return leave
-	}
-	return fmt.Sprintf("A rollout waits for the workers of build %s to finish its test. %s", f.BuildID, leave)
 }

@@ -93,11 +93,18 @@ type Situation struct {
 	Obstacle string `json:"obstacle,omitempty"`
 }
 
-func (s Situation) runs(build string) bool {
+// Runs reports whether a build has a Deployment of any sort.
+func (s Situation) Runs(build string) bool {
 	return slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.BuildID == build })
 }
 
-func (f Finding) situation() Situation {
+// HasOwnWorkers reports whether a build has a Deployment that is neither a lifeboat's nor a revival's.
+func (s Situation) HasOwnWorkers(build string) bool {
+	return build != "" && slices.ContainsFunc(s.Workers, func(w Worker) bool { return w.BuildID == build && !slices.Contains(s.StandIns, w.Name) })
+}
+
+// Situation returns what Kubernetes shows, which is zero outside the daemon.
+func (f Finding) Situation() Situation {
 	if f.Kubernetes == nil {
 		return Situation{}
 	}
@@ -105,15 +112,15 @@ func (f Finding) situation() Situation {
 }
 
 // Phase returns the phase of the finding's TWD, if that is known.
-func (f Finding) Phase() Phase { return f.situation().Phase }
+func (f Finding) Phase() Phase { return f.Situation().Phase }
 
 // AwaitsSiblings reports whether other TWDs of the finding's release are still Terminating.
-func (f Finding) AwaitsSiblings() bool { return len(f.situation().Siblings) > 0 }
+func (f Finding) AwaitsSiblings() bool { return len(f.Situation().Siblings) > 0 }
 
 // Halted reports whether the finding's runs have no workers any more. A force-delete
 // by the worker controller is only an intent until they have stopped.
 func (f Finding) Halted() bool {
-	s := f.situation()
+	s := f.Situation()
 	switch {
 	case f.Kind != AtRisk:
 		return f.Kind.Stranded()
@@ -122,7 +129,7 @@ func (f Finding) Halted() bool {
 	case s.Phase == Deleting && f.ForceDelete && f.Owner == OwnerPinwatch:
 		return true // pinwatch lets the object go at once.
 	case s.Listed:
-		return !s.runs(f.BuildID)
+		return !s.Runs(f.BuildID)
 	}
 	return s.Phase == Gone || (s.Phase == Live && f.ForceDelete)
 }

@@ -271,3 +271,28 @@ func TestALifeboatMakesAScansFindingNoNewsAndResolvesTheIncidentWhenItHasDrained
 	assert.False(t, i.Open())
 	assert.True(t, i.HandedOver())
 }
+
+func TestEachPhaseOfADeletionIsNewsOnceAndAScanThenOnlyConfirms(t *testing.T) {
+	now := time.Now()
+	in := func(phase Phase, workers ...Worker) *Situation {
+		return &Situation{Phase: phase, ByController: true, Listed: true, Workers: workers}
+	}
+	up := Worker{"crawler-v1", "v1"}
+	f := Finding{ID: "a", Kind: AtRisk, Version: Version{"prod/crawler", "v1"}, Count: 3, ForceDelete: true, Owner: OwnerController, Kubernetes: in(Deleting, up)}
+	i := Incident{}.Raised(f, now)
+	assert.False(t, i.Halted())
+
+	unserved := Finding{ID: "a", Kind: VersionUnserved, Version: f.Version, Count: 3}
+	assert.Equal(t, Worsened, i.Found(unserved, true, now).Latest().Change, "nobody has been told that the runs are stranded")
+
+	for _, s := range []*Situation{in(Deleting, up), in(Deadlocked, up), in(Deadlocked, up), in(Stalled), in(Stalled), in(Gone), in(Gone), in(Live)} {
+		i = i.Situated(s, now).Raised(f, now)
+	}
+	var phases []Phase
+	for _, r := range i.Found(unserved, true, now).Subscribe([]string{"slack"}).News("slack")[1:] {
+		phases = append(phases, r.Phase)
+		_, logged := i.Audit(r)
+		assert.False(t, logged)
+	}
+	assert.Equal(t, []Phase{Deadlocked, Stalled, Gone}, phases)
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -63,9 +64,9 @@ func (r *Record) Status() incident.Lifeboat {
 	return s
 }
 
-// RemovalCommand removes the lifeboat's objects without the daemon. It leaves the ServiceAccounts, which a reinstall may have adopted.
+// RemovalCommand removes the lifeboat's objects without the daemon.
 func (r *Record) RemovalCommand() string {
-	return text.Shell("kubectl", "--namespace", r.Tenant, "delete", "deployments,secrets,configmaps", "--selector", Label+"="+r.ID)
+	return advice.RemoveLifeboat(r.Tenant, Label+"="+r.ID)
 }
 
 // caveats words what the pods have to do without.

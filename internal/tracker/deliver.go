@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/sinks"
 )
@@ -38,9 +39,14 @@ func (t *Tracker) deliveryQueues() []*sinks.Queue {
 // nextAudit returns the record of the oldest revision that a sink takes and still needs.
 func nextAudit(i *incident.Incident, sink sinks.Sink) (incident.Audit, bool) {
 	for _, revision := range i.Undelivered(sink.Name()) {
-		if audit, ok := i.Audit(revision); ok && sink.Takes(audit.Event) {
-			return audit, true
+		audit, ok := i.Audit(revision)
+		if !ok || !sink.Takes(audit.Event) {
+			continue
 		}
+		if more := advice.InLog(i.Finding); more != "" && revision.Change != incident.Resolved {
+			audit.Detail += " " + more
+		}
+		return audit, true
 	}
 	return incident.Audit{}, false
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -214,18 +214,12 @@ func blindID(target incident.Target) string {
 func blindFinding(scan incident.Scan) incident.Finding {
 	f := incident.Finding{
 		ID: blindID(scan.Target), Kind: incident.TargetBlind, Target: scan.Target,
-		Cause: text.Truncate(scan.Err.Error(), 2000),
-		Remedy: []incident.Command{
-			{Purpose: "Check the address, the credentials and their rights, and that Temporal is up"},
-			{
-				Purpose: "Scan with your own credentials meanwhile",
-				Line:    text.Shell("pinwatch", "scan", "--address", scan.Target.Address, "--namespace", scan.Target.Namespace),
-			},
-		},
+		Cause:  text.Truncate(scan.Err.Error(), 2000),
+		Remedy: advice.ForBlindTarget(scan.Target, ""),
 	}
 	if setup, known := errors.AsType[*temporal.SetupError](scan.Err); known {
 		f.Cause = text.Truncate(setup.Cause, 2000)
-		f.Remedy = []incident.Command{{Purpose: strings.ToUpper(setup.Cure[:1]) + setup.Cure[1:]}}
+		f.Remedy = advice.ForBlindTarget(scan.Target, setup.Cure)
 	}
 	return f
 }

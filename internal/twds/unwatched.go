@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/targets"
@@ -179,10 +180,7 @@ func Names(twds []*kube.TWD) string {
 func (g *Group) Finding() incident.Finding {
 	f := incident.Finding{
 		ID: g.ID, Kind: incident.Unwatched, Object: g.About, WorkerDeployments: max(1, len(g.TWDs)),
-		Remedy: []incident.Command{
-			{Purpose: strings.ToUpper(g.Fix[:1]) + g.Fix[1:]},
-			{Purpose: "Until then, run pinwatch check --strict with your own credentials before you delete one of these workers"},
-		},
+		Remedy: advice.ForUnwatched(g.Fix),
 	}
 	if f.Object == nil {
 		f.Object = new(g.TWDs[0].Object())

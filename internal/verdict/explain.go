@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -28,23 +29,23 @@ type Explanation struct {
 	// Child is set if the problem is not the run's own, but that of this descendant.
 	Child    *incident.Run `json:"child,omitempty"`
 	Evidence []string      `json:"evidence"`
-	incident.Advice
+	advice.Plan
 }
 
 type explainer struct {
 	Explanation
 	client   *temporal.Client
 	observer *Observer
-	flags    []string
+	server   advice.Server
 	run      *temporal.Execution
 }
 
 // Explain explains one run, or with an empty runID a workflow's latest. Flags
 // are more words that the suggested commands need to reach Temporal.
 func Explain(ctx context.Context, client *temporal.Client, workflowID, runID string, flags []string) (Explanation, error) {
-	x := &explainer{client: client, observer: NewObserver(client), flags: flags, Explanation: Explanation{
+	x := &explainer{client: client, observer: NewObserver(client), server: advice.Server{Target: client.Target(), Flags: flags}, Explanation: Explanation{
 		Target: client.Target(), Run: incident.Run{WorkflowID: workflowID, RunID: runID},
-		Evidence: []string{}, Advice: incident.Advice{Commands: []incident.Command{}},
+		Evidence: []string{}, Plan: advice.None(),
 	}}
 	var err error
 	if x.run, err = client.DescribeRun(ctx, workflowID, runID); err != nil {
@@ -67,14 +68,7 @@ func (x *explainer) conclude(status Status, format string, args ...any) {
 	x.Verdict, x.Summary = status, fmt.Sprintf(format, args...)
 }
 
-func (x *explainer) suggest(purpose string, command []string, args ...string) {
-	words := slices.Concat(command, []string{"--address", x.Address, "--namespace", x.Namespace}, x.flags, args)
-	x.Commands = append(x.Commands, incident.Command{Purpose: purpose, Line: text.Shell(words...)})
-}
-
-func (x *explainer) suggestHistory(run incident.Run) {
-	x.suggest("Read its history", []string{"temporal", "workflow", "show"}, "--workflow-id", run.WorkflowID, "--run-id", run.RunID)
-}
+func (x *explainer) suggest(command incident.Command) { x.Commands = append(x.Commands, command) }
 
 func (x *explainer) explainClosed(ctx context.Context) {
 	x.conclude(Closed, "The run is not stuck: it has ended as %s.", x.Status)
@@ -92,9 +86,9 @@ func (x *explainer) explainClosed(ctx context.Context) {
 		}
 	}
 	if x.Status == temporal.StatusContinuedAsNew {
-		x.suggest("Explain the workflow's latest run", []string{"pinwatch", "explain"}, "--workflow-id", x.Run.WorkflowID)
+		x.suggest(x.server.ExplainLatestRun(x.Run.WorkflowID))
 	}
-	x.suggestHistory(x.Run)
+	x.suggest(x.server.ShowHistory(x.Run))
 }
 
 func (x *explainer) explainOpen(ctx context.Context) error {
@@ -133,9 +127,9 @@ func (x *explainer) explainOpen(ctx context.Context) error {
 	}
 	switch v.Status {
 	case Failing:
-		x.suggestHistory(run.Run)
+		x.suggest(x.server.ShowHistory(run.Run))
 	case Delayed:
-		x.suggest("See when its workers last polled, and the backlog", []string{"temporal", "task-queue", "describe"}, "--task-queue", v.Delay.Name)
+		x.suggest(x.server.ShowLastPolls(v.Delay.Name))
 	}
 	return nil
 }
@@ -253,5 +247,6 @@ func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p Probl
 	if f.Kind == incident.VersionDeleted && f.Versions > 0 {
 		x.noteVersionLimit(ctx, f)
 	}
-	x.Kind, x.Advice = f.Kind, f.Advice(incident.Wording{WorkflowID: run.WorkflowID, Flags: x.flags})
+	x.Kind = f.Kind
+	x.Plan = advice.For(f, advice.Wording{WorkflowID: run.WorkflowID, Flags: x.server.Flags})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -22,9 +23,11 @@ func (r renderer) followUp(incidents []*incident.Incident, mention string, now t
 	if len(incidents) == 1 {
 		i := incidents[0]
 		m := message{summary: r.summary(mention, lines[0]), sections: []string{fit(maxSection, join(" ", mention, lines[0]), allClear(i))}, footer: r.footer(i)}
-		if advice := r.advice(i); i.Open() && len(i.News(name)) > 0 && (!onlyLifeboatNews(i) || i.Lifeboat.State != incident.LifeboatRetired) {
-			m.sections = append(m.sections, escape(advice.Say, maxAdvice))
-			m.sections = append(m.sections, r.steps(i, advice, maxMessage-m.size())...)
+		onlyRetired := onlyLifeboatNews(i) && i.Lifeboat.State == incident.LifeboatRetired
+		if i.Open() && len(i.News(name)) > 0 && !onlyRetired {
+			plan := r.advice(i)
+			m.sections = append(m.sections, escape(plan.Say, maxAdvice))
+			m.sections = append(m.sections, r.steps(i, plan, maxMessage-m.size())...)
 		} else if i.Lifeboat.State != "" {
 			m.sections = append(m.sections, escape(i.Lifeboat.Detail, maxCause))
 		}
@@ -99,11 +102,11 @@ func (r renderer) list(header, mention string, incidents []*incident.Incident, l
 	const maxLines = 20
 	m := message{summary: r.summary(mention, header), header: header, sections: []string{mention}}
 	m.footer = join(" · ", labelled("Cluster ", code(r.config.Cluster)),
-		"workflows and recovery commands: "+r.command("incidents", "ID"), link(r.config.RunbookURL, "Runbook"))
+		"workflows and recovery commands: "+inlineCommand(advice.ShowIncident("ID", r.stateFlags)), link(r.config.RunbookURL, "Runbook"))
 	for n, line := range lines {
 		line += " · incident " + code(incidents[n].ID)
 		if n == maxLines || m.size()+len(line) > maxMessage-maxName {
-			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, r.command("incidents")))
+			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, inlineCommand(advice.ListIncidents(r.stateFlags))))
 			break
 		}
 		m.sections = append(m.sections, line)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/sinks"
 )
@@ -90,7 +91,7 @@ func shown(i *incident.Incident, now time.Time) string {
 	state := strconv.Itoa(i.Revision)
 	switch {
 	case i.Open():
-		state += " " + incident.Hash(title(i), fmt.Sprint(i.Count, i.WorkerDeployments, i.Advice(incident.Wording{})))
+		state += " " + incident.Hash(title(i), fmt.Sprint(i.Count, i.WorkerDeployments, advice.For(i.Finding, advice.Wording{})))
 	case i.Kind == incident.TeardownStuck: // As earlier releases stored it, so that an upgrade edits nothing.
 		state += " " + incident.Hash(fmt.Sprint(i.Remedy))
 	}

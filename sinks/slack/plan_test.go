@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/sinks"
 )
@@ -175,7 +176,7 @@ func TestRefusedBlocksFallBackToPlainText(t *testing.T) {
 	}
 	b.open(1)
 	assert.Equal(t, []string{"post"}, b.deliver(0))
-	assert.Contains(t, plain, b.incidents[0].Advice(incident.Wording{}).Commands[1].Line)
+	assert.Contains(t, plain, advice.For(b.incidents[0].Finding, advice.Wording{}).Commands[1].Line)
 }
 
 func TestOnlyAReceiptCountsAsDeliveredAndNoErrorHoldsTheSecret(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -37,15 +38,16 @@ func (r renderer) first(i *incident.Incident, mention string, now time.Time) mes
 		return m
 	}
 	// On a phone, what to do comes first.
-	advice, facts := r.advice(i), r.facts(i, now)
-	m.sections = []string{fit(maxSection, mention, happened(i), onActivities(i), escape(advice.Say, maxAdvice), acknowledgement(i, now))}
-	m.sections = append(append(m.sections, r.steps(i, advice, maxMessage-m.size()-len(facts))...), facts)
+	plan := r.advice(i)
+	facts := r.facts(i, now)
+	m.sections = []string{fit(maxSection, mention, happened(i), onActivities(i), escape(plan.Say, maxAdvice), acknowledgement(i, now))}
+	m.sections = append(append(m.sections, r.steps(i, plan, maxMessage-m.size()-len(facts))...), facts)
 	m.sections = append(m.sections, r.runs(i, min(maxSection, maxMessage-m.size())))
 	return m
 }
 
-func (r renderer) advice(i *incident.Incident) incident.Advice {
-	return i.Advice(incident.Wording{StateFlags: r.stateFlags})
+func (r renderer) advice(i *incident.Incident) advice.Plan {
+	return advice.For(i.Finding, advice.Wording{StateFlags: r.stateFlags})
 }
 
 // summary is the text of a notification.
@@ -207,7 +209,7 @@ func allClear(i *incident.Incident) string {
 	if i.Open() || !i.Deadlock {
 		return ""
 	}
-	return "The object is gone. " + escape(i.OnReinstalling(), maxCause)
+	return "The object is gone. " + escape(advice.OnReinstalling(i.Finding), maxCause)
 }
 
 func acknowledgement(i *incident.Incident, now time.Time) string {
@@ -323,10 +325,10 @@ func (r renderer) runs(i *incident.Incident, room int) string {
 }
 
 // steps returns a section for each command. One that cannot be shown whole is not shown at all.
-func (r renderer) steps(i *incident.Incident, advice incident.Advice, room int) []string {
+func (r renderer) steps(i *incident.Incident, plan advice.Plan, room int) []string {
 	const maxSteps = 6
-	commands := advice.Commands[:min(len(advice.Commands), maxSteps)]
-	elsewhere := "\nThis command cannot be shown whole here. To print it: " + r.command("incidents", i.ID)
+	commands := plan.Commands[:min(len(plan.Commands), maxSteps)]
+	elsewhere := "\nThis command cannot be shown whole here. To print it: " + inlineCommand(advice.ShowIncident(i.ID, r.stateFlags))
 	sections := make([]string, len(commands))
 	for n, command := range commands {
 		sections[n] = fmt.Sprintf("*%d.* %s", n+1, escape(command.Purpose, 300))
@@ -358,16 +360,12 @@ func (r renderer) footer(i *incident.Incident) string {
 		runbook = link(r.config.RunbookURL+"#"+strings.ToLower(string(section)), "Runbook")
 	}
 	if i.Open() {
-		ack = "mute reminders: " + r.command("ack", i.ID, "--for", "4h", "--reason", "on it")
+		ack = "mute reminders: " + inlineCommand(advice.MuteIncident(i.ID, r.stateFlags))
 	}
 	return join(" · ", "Incident "+code(i.ID), kind, "opened "+when(i.OpenedAt), runbook, ack)
 }
 
-// command spells a pinwatch command that reads the ledger.
-func (r renderer) command(words ...string) string {
-	words = append(append([]string{"pinwatch"}, words...), r.stateFlags...)
-	return "`" + escaper.Replace(text.Shell(words...)) + "`"
-}
+func inlineCommand(line string) string { return "`" + escaper.Replace(line) + "`" }
 
 // workflowsURL returns the UI's list of a target's workflows, or "" if the UI is not known.
 func (r renderer) workflowsURL(target incident.Target) string {

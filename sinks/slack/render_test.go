@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
@@ -66,7 +67,7 @@ func FuzzRender(f *testing.F) {
 		resolved := i.Resolve(epoch)
 		many := slices.Repeat([]*incident.Incident{i, &resolved}, 30)
 		whole := []string{i.Query}
-		for _, command := range i.Advice(incident.Wording{}).Commands {
+		for _, command := range advice.For(i.Finding, advice.Wording{}).Commands {
 			whole = append(whole, command.Line)
 		}
 		for _, m := range []message{
@@ -95,7 +96,7 @@ func FuzzRender(f *testing.F) {
 func TestLongWorkflowIDsLeaveRoomForEveryCommand(t *testing.T) {
 	i := incidentWith(incident.VersionDeleted, strings.Repeat("n", 250), strings.Repeat("<", 1000))
 	content := unescape.Replace(strings.Join(testRenderer(i.Address).first(i, "", epoch).sections, "\n"))
-	for _, command := range i.Advice(incident.Wording{}).Commands {
+	for _, command := range advice.For(i.Finding, advice.Wording{}).Commands {
 		if command.Line != "" {
 			assert.Contains(t, content, "```"+command.Line+"```")
 		}

@@ -1,0 +1,99 @@
+package advice
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+func (p *planner) forServedRuns() {
+	if p.cluster.Phase == incident.Gone {
+		p.sayPhase()
+	}
+	switch {
+	case p.StuckWorkflowID != "":
+		p.say("Some of these runs are stuck already. Keep the version until they have finished.")
+		p.command("See why, and what to do", p.server.explain(p.StuckWorkflowID))
+	case p.cluster.Runs(p.BuildID) || (p.Kubernetes == nil && p.Workers == incident.WorkersPolling):
+		p.say("Nothing is wrong yet: this version has workers.")
+		p.advise("Wait for the runs to finish, and keep the workers until then")
+	default:
+		p.say("No worker of this version was seen to poll, but it still exists.")
+		p.advise("Keep the version, and have its workers run until the runs finish")
+	}
+	p.moves()
+}
+
+func (p *planner) forStrandedRuns() {
+	p.sayPhase()
+	p.bringWorkersBack()
+	if (p.Kind == incident.VersionDeleted || p.Workers == incident.WorkersDeleted) && p.Versions >= incident.DefaultVersionLimit {
+		p.say(fmt.Sprintf("The deployment has %d versions, and at the server's limit the lost build cannot register again: "+
+			"first delete a drained version, or raise matching.maxVersionsInDeployment.", p.Versions))
+	}
+	p.moves()
+}
+
+// bringWorkersBack is for a version whose workers do not poll.
+func (p *planner) bringWorkersBack() {
+	if i := slices.IndexFunc(p.cluster.Workers, func(w incident.Worker) bool { return w.BuildID == p.BuildID }); i >= 0 {
+		p.command("The build has a Deployment: see why its pods do not poll yet",
+			kubectl(p.cluster.Namespace, "describe", "deployment", p.cluster.Workers[i].Name))
+		return
+	}
+	switch {
+	case p.cluster.Phase == incident.Gone && p.AwaitsSiblings():
+		p.advise("Once the whole release has gone, reinstall the same build (no replay risk)")
+	case p.cluster.Phase == incident.Gone:
+		p.advise("Reinstall the same build (no replay risk)")
+	case p.Kind == incident.VersionUnserved || p.Kind == incident.DeadRouting:
+		p.advise("Bring this build's workers back, or scale them up (no replay risk)")
+	default:
+		p.advise("Deploy the same build again (no replay risk)")
+	}
+	// It never calls Temporal, so it takes none of the reader's flags for that.
+	revive := Server{Target: p.Target}.line("pinwatch rescue revive", append(versionFlags(p.Version), p.wording.StateFlags...)...)
+	const apply = " --strict | kubectl apply -f -"
+	switch {
+	case p.Kubernetes == nil:
+		p.command("Or, if the daemon kept its pod template, run it as a plain Deployment; delete that when the runs have finished", revive+apply)
+	case p.cluster.Revival == incident.RevivalPossible:
+		p.command("Or run it as a plain Deployment, from its kept pod template; delete that when the runs have finished", revive+apply)
+	case p.cluster.Revival == incident.RevivalUnverified:
+		p.command("Or print a plain Deployment of it, which also checks that all it needs exists; then apply that", revive)
+	case p.cluster.Revival == incident.RevivalBlocked:
+		p.say("The build cannot be revived as it is: " + p.cluster.Obstacle + ".")
+	}
+}
+
+// forLifeboat is the plan while a lifeboat takes over, and no object is Terminating.
+func (p *planner) forLifeboat() {
+	if p.cluster.Phase == incident.Gone {
+		p.sayPhase()
+	}
+	if p.Count == 0 {
+		return
+	}
+	if p.awaitsLaunch() {
+		p.launch()
+	} else {
+		p.advise("Wait for the runs to finish. The lifeboat then removes itself")
+	}
+	p.moves()
+}
+
+func (p *planner) awaitsLaunch() bool { return p.Lifeboat.AwaitsLaunch && p.Kind.Pinned() }
+
+func (p *planner) launch() {
+	p.command("Launch the lifeboat (no replay risk). It starts as soon as that can hang no deletion", onLedger(p.wording.StateFlags, "lifeboat", "launch", p.ID))
+}
+
+func (p *planner) forReplay() {
+	p.say("The runs lose nothing meanwhile: Temporal retries their task, and they resume once their workers can replay them.")
+	p.advise("Deploy a build that can replay them, with the change behind a version check or patch. " +
+		"A plain rollback breaks any run that has already taken the new path")
+	if p.Query != "" {
+		p.command("List the runs", p.server.line("temporal workflow list", "--query", p.Query))
+	}
+}
