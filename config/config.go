@@ -2,6 +2,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -166,4 +167,18 @@ func Default() Config {
 		Lifeboat: Lifeboat{Automatic: true, Replicas: 1, OverdueAfter: 7 * 24 * time.Hour},
 		Slack:    Slack{APIURL: "https://slack.com/api/", RepeatInterval: 4 * time.Hour},
 	}
+}
+
+// LifeboatNamespaces returns the Kubernetes namespaces that the lifeboat is for. Empty means all.
+func (c Config) LifeboatNamespaces() []string {
+	if len(c.Lifeboat.Namespaces) > 0 {
+		return c.Lifeboat.Namespaces
+	}
+	return c.Kubernetes.Namespaces
+}
+
+// GetsLifeboats reports whether the lifeboat is on in a Kubernetes namespace.
+func (c Config) GetsLifeboats(namespace string) bool {
+	namespaces := c.LifeboatNamespaces()
+	return c.Lifeboat.Enabled && (len(namespaces) == 0 || slices.Contains(namespaces, namespace))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -79,7 +80,7 @@ func (a *activityCheck) describeRuns(ctx context.Context, v incident.Version, to
 			return activities.Found, err
 		}
 	}
-	if total > sampleSize {
+	if total > pinned.SampleSize {
 		if last, _ := client.LastPoll(ctx, v); !last.IsZero() { // If that cannot be told, the runs are described.
 			return false, errStillPolled
 		}

@@ -44,9 +44,6 @@ type Options struct {
 	Ended func(targets.Site)
 	// Open is told the number of open teardowns when it changes.
 	Open func(int)
-
-	// Deprecated: it is never called. The watcher collects from Engine.Closed.
-	Watcher watcher
 }
 
 type reporter interface {
@@ -57,14 +54,6 @@ type reporter interface {
 	Resolve(ctx context.Context, incidentID string)
 	OpenOfKind(incident.Kind) []incident.Finding
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)
-}
-
-type watcher interface {
-	Named(deployment string) []*kube.TWD
-	SiteOf(uid string) targets.Site
-	MayHaveRenamed() bool
-	Retract(uid string)
-	Forget(ctx context.Context, uid string) error
 }
 
 // Engine runs the teardowns of one leadership term, each on its own goroutine,

@@ -10,14 +10,11 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
-
-// sampleSize is how many runs an audit record names. The rest are found by its
-// query, and logged in batches once they are stranded.
-const sampleSize = 100
 
 var (
 	// errUnwritten says that evidence did not reach stdout, so nothing may be deleted.
@@ -118,44 +115,38 @@ func (j *job) checkSite(ctx context.Context, site targets.Site, event incident.E
 // same was reported before. callCtx bounds the calls to Temporal alone.
 func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, build string, event incident.Event) (int64, error) {
 	client, version := j.reader(site), incident.Version{Deployment: site.Deployment, BuildID: build}
-	pinned, err := client.CountPinned(callCtx, version)
+	counted, err := client.CountPinned(callCtx, version)
 	if err != nil {
-		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, site, build, pinned.Query, err))
+		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, site, build, counted.Query, err))
 	}
-	sheltered := j.offer(callCtx, site, build, pinned.Count)
+	sheltered := j.offer(callCtx, site, build, counted.Count)
 	if sheltered && j.acting() {
 		event = incident.EventAtRisk
 	}
 	// The incident follows every count, while the log gets only what is news.
 	key := raised{site.Target, version, event}
-	news := pinned.Count > 0 && !j.alreadyTold(site.Target, version, event, pinned.Count)
+	news := counted.Count > 0 && !j.alreadyTold(site.Target, version, event, counted.Count)
 	// While a deletion drags on, other workers may come that the runs could move to.
-	dragsOn := j.rec.Announced && j.presence != deletion.Gone && pinned.Count > 0
-	if !news && !dragsOn && (j.rec.Completed || pinned.Count == j.raised[key]) {
-		return pinned.Count, nil
+	dragsOn := j.rec.Announced && j.presence != deletion.Gone && counted.Count > 0
+	if !news && !dragsOn && (j.rec.Completed || counted.Count == j.raised[key]) {
+		return counted.Count, nil
 	}
-	audit := j.audit(event, site, build, strconv.FormatInt(pinned.Count, 10))
-	audit.Count, audit.UpperBound, audit.Query = pinned.Count, pinned.UpperBound, pinned.Query
-	err = client.ListPinned(callCtx, version, sampleSize, func(run incident.Run) error {
-		audit.Runs = append(audit.Runs, run)
-		return nil
-	})
+	foreign := j.e.o.Registry.ClientToChange(site) == nil
+	evidence, err := pinned.Gather(callCtx, client, version, counted, foreign)
 	namespaceID, known := j.namespaceID(callCtx, site)
 	if postponed(callCtx, err) || (!known && callCtx.Err() != nil) {
-		return pinned.Count, errPostponed // The record is written once, so it waits for its runs.
-	} else if err != nil {
-		audit.Error = "could not list the runs: " + err.Error()
+		return counted.Count, errPostponed // The record is written once, so it waits for its runs.
 	}
 	if site == j.rec.Site && j.acting() {
-		j.samples[build] = audit.Runs
+		j.samples[build] = evidence.Sample
 	}
+	audit := j.audit(event, site, build, strconv.FormatInt(counted.Count, 10))
 	audit.IncidentID = incident.ID(incident.AtRisk, namespaceID, version)
 	audit.Detail = j.riskOf(event, site, build)
-	object := audit.Object
-	if j.e.o.Registry.ClientToChange(site) == nil {
-		// The deployment may be another tenant's, whose workflow IDs must not reach this one's Events.
-		audit.Runs, object = nil, nil
+	if err != nil {
+		audit.Error = "could not list the runs: " + err.Error()
 	}
+	audit, finding := evidence.Report(audit)
 	var unwritten error
 	if news {
 		unwritten = j.tell(ctx, audit) // The other sinks are told either way.
@@ -163,19 +154,14 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	if !j.rec.Completed {
 		j.e.holdIncident(j, audit.IncidentID)
 	}
-	j.raised[key] = pinned.Count
-	finding := incident.Finding{
-		ID: audit.IncidentID, Kind: incident.AtRisk, Target: site.Target, Version: version,
-		Count: audit.Count, UpperBound: audit.UpperBound, Query: audit.Query, Runs: audit.Runs,
-		ForceDelete: event == incident.EventStranded, Owner: audit.Owner, Object: object, Cause: audit.Detail,
-	}
+	j.raised[key] = counted.Count
 	handedOver := sheltered && j.rec.Drained // The release must not wait for more calls.
 	if dragsOn || (event == incident.EventAtRisk && j.acting() && !handedOver) {
 		verdict.NewObserver(client).Complete(callCtx, &finding)
 	}
 	j.e.o.Reporter.Raise(ctx, finding)
 	j.fail(j.save(ctx))
-	return pinned.Count, unwritten
+	return counted.Count, unwritten
 }
 
 // alreadyTold reports whether an audit record would repeat the last one. Runs

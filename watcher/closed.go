@@ -5,7 +5,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/ledger"
 )
 
 // collect takes in the teardowns that have closed. That happens under the lock
@@ -33,24 +32,6 @@ func (w *Watcher) collect(ctx context.Context, t *term) {
 	}
 }
 
-// Retract tracks a TWD afresh that seemed deleted and is not.
-func (w *Watcher) Retract(uid string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.retract(uid)
-}
-
-// Forget drops a TWD whose deletion is dealt with, and its ledger record.
-func (w *Watcher) Forget(ctx context.Context, uid string) error {
-	w.mu.Lock()
-	w.forget(uid)
-	w.mu.Unlock()
-	if err := w.subjects().Delete(ctx, uid); !ledger.IsUnreadable(err) {
-		return err
-	}
-	return nil
-}
-
 func (w *Watcher) isClosed(t *kube.TWD) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -58,6 +39,7 @@ func (w *Watcher) isClosed(t *kube.TWD) bool {
 	return entry != nil && entry.closed
 }
 
+// retract tracks a TWD afresh that seemed deleted and is not.
 func (w *Watcher) retract(uid string) {
 	if entry := w.tracked[uid]; entry != nil {
 		entry.begun, entry.gone = false, false

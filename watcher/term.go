@@ -3,7 +3,6 @@ package watcher
 import (
 	"context"
 	"reflect"
-	"sync"
 
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
@@ -71,11 +71,14 @@ func (w *Watcher) Lead(ctx context.Context, teardown teardown, reporter reporter
 	w.setTerm(t)
 	defer w.setTerm(nil)
 	w.recheckAll()
-	var surveying sync.WaitGroup
-	defer surveying.Wait()
-	surveying.Go(func() { (&surveyor{Watcher: w, term: t}).run(ctx) })
-	w.checkConfig(ctx, t)
+	reconcile.All(ctx, (&surveyor{Watcher: w, term: t}).run, func(ctx context.Context) {
+		w.checkConfig(ctx, t)
+		w.followLedger(ctx, t, err)
+	})
+}
 
+// followLedger takes in closed teardowns, and begins those of TWDs that only the ledger knows. err is that of the ledger's first reading.
+func (w *Watcher) followLedger(ctx context.Context, t *term, err error) {
 	for failures := new(retry.Log); ctx.Err() == nil; {
 		failures.Warn(ctx, w.o.Logger, err, "could not read the remembered TWDs; retrying")
 		if !retry.Sleep(ctx, w.o.Config.Timing().CachePoll, nil) {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
@@ -84,25 +86,21 @@ func New(options Options) *Watcher {
 
 // Run watches until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	var workers sync.WaitGroup
-	for range workersPerQueue {
-		workers.Go(func() { w.work(ctx, w.routine) })
-		workers.Go(func() { w.work(ctx, w.deletions) })
+	loops := []func(context.Context){w.follow}
+	for _, q := range slices.Repeat([]queue{w.routine, w.deletions}, workersPerQueue) {
+		loops = append(loops, func(ctx context.Context) { w.work(ctx, q) })
 	}
+	reconcile.All(ctx, loops...)
+}
+
+func (w *Watcher) follow(ctx context.Context) {
+	defer w.routine.ShutDown()
+	defer w.deletions.ShutDown()
 	w.o.TWDs.Run(ctx, cache.ResourceEventHandlerFuncs{AddFunc: w.onChange, UpdateFunc: w.onUpdate, DeleteFunc: w.onDelete})
-	w.routine.ShutDown()
-	w.deletions.ShutDown()
-	workers.Wait()
 }
 
 // Synced reports whether every installed kind has been listed.
 func (w *Watcher) Synced() bool { return w.o.TWDs.Synced() }
-
-// Named returns the cached TWDs that have a deployment name.
-func (w *Watcher) Named(deployment string) []*kube.TWD { return w.o.TWDs.Named(deployment) }
-
-// MayHaveRenamed reports whether any TWD has chosen its deployment name, or is yet to be listed.
-func (w *Watcher) MayHaveRenamed() bool { return w.o.TWDs.MayHaveRenamed() }
 
 // Sites returns each cached TWD that has a known target, with its site.
 func (w *Watcher) Sites() map[*kube.TWD]targets.Site {

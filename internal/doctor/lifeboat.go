@@ -14,7 +14,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -85,7 +84,7 @@ func (d Doctor) lifeboats(ctx context.Context, found discovered) []Check {
 // exclusion says why no version of the TWD gets a lifeboat, or nothing.
 func (d Doctor) exclusion(twd *kube.TWD) (why, fix string) {
 	switch {
-	case !kube.InScope(lifeboat.Namespaces(d.Config), twd.Namespace):
+	case !kube.InScope(d.Config.LifeboatNamespaces(), twd.Namespace):
 		return "its namespace is not in lifeboat.namespaces", "if it should get one, add its namespace there"
 	case twd.CheckLifeboat() != nil:
 		return twd.CheckLifeboat().Error(), "correct or remove the annotation " + kube.LifeboatAnnotation
@@ -116,11 +115,11 @@ func (d Doctor) versions(ctx context.Context, owners map[types.UID]watchedTWD) (
 		}
 		k := key{siteOf(child, owner.site), kube.VersionOf(child).BuildID}
 		v := cmp.Or(found[k], &version{site: k.site, buildID: k.buildID})
-		v.children, v.needs = append(v.children, child.Name), append(v.needs, lifeboat.Needs(&child.Spec.Template.Spec)...)
+		v.children, v.needs = append(v.children, child.Name), append(v.needs, revive.Needs(&child.Spec.Template.Spec)...)
 		found[k] = v
 	}
 	options := metav1.ListOptions{LabelSelector: kube.ChildBuildLabel, Limit: childPageSize}
-	for _, namespace := range kube.Scope(lifeboat.Namespaces(d.Config)) {
+	for _, namespace := range kube.Scope(d.Config.LifeboatNamespaces()) {
 		if err := kube.EachListed(ctx, d.Cluster.Typed.AppsV1().Deployments(namespace).List, options, kube.CallTimeout, visit); err != nil {
 			return nil, fmt.Errorf("list the workers' Deployments: %w", err)
 		}

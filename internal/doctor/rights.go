@@ -12,7 +12,6 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
@@ -89,7 +88,7 @@ func (d Doctor) rights(ctx context.Context) []Check {
 	checks := d.rightsIn(ctx, "state namespace "+d.StateNamespace, d.StateNamespace, stateNeeds(d.Config))
 	checks = append(checks, d.rightsInEach(ctx, "", d.Config.Kubernetes.Namespaces, watchedNeeds(d.Config))...)
 	if d.Config.Lifeboat.Enabled {
-		checks = append(checks, d.rightsInEach(ctx, "lifeboat in ", lifeboat.Namespaces(d.Config), lifeboatNeeds())...)
+		checks = append(checks, d.rightsInEach(ctx, "lifeboat in ", d.Config.LifeboatNamespaces(), lifeboatNeeds())...)
 	}
 	return checks
 }

@@ -42,8 +42,8 @@ func (b *boat) build(ctx context.Context) error {
 		if t.RanAt.Before(b.namespace.CreationTimestamp.Time) {
 			return b.namespaceReplaced()
 		}
-		for _, n := range Needs(&t.Pod.Spec) {
-			needs = addNeed(needs, n)
+		for _, n := range revive.Needs(&t.Pod.Spec) {
+			needs = revive.AddNeed(needs, n)
 		}
 		b.rec.plan(Object{Kind: deploymentKind, Name: deploymentName(t), Original: t.Child})
 	}
@@ -93,7 +93,7 @@ func (b *boat) gather(ctx context.Context, needs []revive.Need) (copies []metav1
 				b.rec.Accounts = append(b.rec.Accounts, accountOf(n.Name, live))
 			}
 			for _, name := range b.rec.account(n.Name).PullSecrets {
-				needs = addNeed(needs, revive.Need{Kind: revive.SecretKind, Name: name, Optional: true})
+				needs = revive.AddNeed(needs, revive.Need{Kind: revive.SecretKind, Name: name, Optional: true})
 			}
 		case object != nil:
 			b.rec.plan(Object{Kind: n.Kind, Name: b.rec.copyName(n.Name), Original: n.Name})
@@ -112,14 +112,14 @@ func (b *boat) find(ctx context.Context, n revive.Need) (storable, error) {
 		return nil, nil
 	}
 	if planned := b.rec.object(n.Kind, b.rec.copyName(n.Name)); planned != nil {
-		made, err := getTrimmed(ctx, b.core(), supplyKey{b.rec.Tenant, n.Kind, planned.Name})
+		made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.Tenant, n.Kind, planned.Name})
 		if err == nil {
 			return nil, b.own(planned, made)
 		} else if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
 	}
-	return b.fleet.o.Supplies.get(ctx, supplyKey{b.rec.Tenant, n.Kind, n.Name}, b.namespace.CreationTimestamp.Time)
+	return b.fleet.o.PodObjects.get(ctx, objectKey{b.rec.Tenant, n.Kind, n.Name}, b.namespace.CreationTimestamp.Time)
 }
 
 func (r *Record) plan(o Object) {
@@ -230,11 +230,11 @@ func (b *boat) removeObject(ctx context.Context, o Object) error {
 		}
 		return nil
 	}
-	made, err := getTrimmed(ctx, b.core(), supplyKey{b.rec.Tenant, o.Kind, o.Name})
+	made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.Tenant, o.Kind, o.Name})
 	if err != nil || !b.rec.isOwn(o, made) {
 		return err
 	}
-	b.fleet.o.Supplies.restock(ctx, supplyKey{b.rec.Tenant, o.Kind, o.Original}, made)
+	b.fleet.o.PodObjects.takeBack(ctx, objectKey{b.rec.Tenant, o.Kind, o.Original}, made)
 	if o.Kind == revive.SecretKind {
 		return b.core().Secrets(b.rec.Tenant).Delete(ctx, o.Name, only(made.GetUID()))
 	}

@@ -32,7 +32,8 @@ type Options struct {
 	Registry       *targets.Registry
 	TWDs           *twds.Cache
 	Templates      *revive.Keeper
-	Supplies       *Supplies
+	Children       *revive.Children
+	PodObjects     *PodObjectCache
 	Reporter       Reporter
 	Logger         *slog.Logger
 	// Released reports whether `pinwatch release` was run for a namespace.
@@ -85,8 +86,7 @@ func (f *Fleet) Run(ctx context.Context) {
 		f.o.Reporter.KeepLifeboats(nil)
 		return
 	}
-	f.o.Supplies.fleet.Store(f)
-	defer f.o.Supplies.fleet.Store(nil)
+	f.o.Children.Notify(ctx, f.childChanged)
 	f.setContext(ctx)
 	defer f.running.Wait()
 	defer f.setContext(nil) //nolint:staticcheck // No context means that no boat may start.
@@ -159,7 +159,7 @@ func (f *Fleet) recordChanged(ctx context.Context, c ledger.Change[Record]) {
 func (f *Fleet) Covers(site incident.Site) bool { return f.o.Config.Lifeboat.Enabled && f.covers(site) }
 
 func (f *Fleet) covers(site incident.Site) bool {
-	return site.Known() && kube.InScope(Namespaces(f.o.Config), site.Tenant) &&
+	return site.Known() && f.o.Config.GetsLifeboats(site.Tenant) &&
 		temporal.SafeName(site.Deployment) && !incident.DeploymentName(site.Deployment).ForeignTo(site.Tenant)
 }
 
@@ -194,7 +194,8 @@ func (f *Fleet) Shelters(site incident.Site, build string) bool {
 
 // Builds returns those of a site that have a kept pod template.
 func (f *Fleet) Builds(site incident.Site) (builds []string) {
-	for kept := range f.o.Templates.All() {
+	all, _ := f.o.Templates.All()
+	for _, kept := range all {
 		if idOf(kept.Site, "") == idOf(site, "") && !slices.Contains(builds, kept.BuildID) {
 			builds = append(builds, kept.BuildID)
 		}
@@ -208,7 +209,7 @@ func (f *Fleet) Wake(deployment string) {
 	f.wake(func(v incident.Version) bool { return v.Deployment == deployment })
 }
 
-func (f *Fleet) childChanged(c *child) {
+func (f *Fleet) childChanged(c *revive.Child) {
 	f.wake(func(v incident.Version) bool { return v == c.Version })
 	f.woken.Signal()
 }
@@ -229,7 +230,8 @@ func (f *Fleet) wake(matches func(incident.Version) bool) {
 // considerRemoved starts a boat for each version whose Deployments are gone though its TWD lives. It returns those versions, so that each is considered once.
 func (f *Fleet) considerRemoved(ctx context.Context, considered map[string]bool) map[string]bool {
 	removed := map[string]bool{}
-	for kept := range f.o.Templates.All() {
+	all, _ := f.o.Templates.All()
+	for _, kept := range all {
 		owner := f.bereftOwner(kept)
 		if owner == nil {
 			continue
@@ -249,8 +251,8 @@ func (f *Fleet) considerRemoved(ctx context.Context, considered map[string]bool)
 
 // bereftOwner returns the template's own TWD, if that lives and has no Deployment of the version any more.
 func (f *Fleet) bereftOwner(kept revive.Kept) *kube.TWD {
-	children, known := f.o.Supplies.children.ofBuild(kept.Tenant, kept.BuildID)
-	if !known || !f.covers(kept.Site) || slices.ContainsFunc(children, func(c *child) bool { return c.Deployment == kept.Deployment || string(c.ownerUID) == kept.Owner }) {
+	children, known := f.o.Children.OfBuild(kept.Tenant, kept.BuildID)
+	if !known || !f.covers(kept.Site) || slices.ContainsFunc(children, func(c *revive.Child) bool { return c.Deployment == kept.Deployment || c.Owner.UID == kept.Owner }) {
 		return nil
 	}
 	for _, t := range f.o.TWDs.Named(kept.Deployment) {

@@ -46,7 +46,7 @@ func newStorable(kind string) storable {
 }
 
 // getTrimmed reads an object, and drops what a lifeboat has no use for.
-func getTrimmed(ctx context.Context, core coreclient.CoreV1Interface, key supplyKey) (object storable, err error) {
+func getTrimmed(ctx context.Context, core coreclient.CoreV1Interface, key objectKey) (object storable, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	switch key.kind {

@@ -52,7 +52,7 @@ func TestDeploymentRefersToCopiesWhereverItsTemplateNamedAnOriginal(t *testing.T
 		assert.Contains(t, string(encoded), kept)
 	}
 	assert.Zero(t, *d.Spec.Replicas)
-	needs := Needs(&template.Pod.Spec)
+	needs := revive.Needs(&template.Pod.Spec)
 	assert.Contains(t, needs, revive.Need{Kind: revive.SecretKind, Name: "ref-a"}, "one reference that is not optional decides")
 	assert.Contains(t, needs, revive.Need{Kind: revive.ConfigMapKind, Name: "ref-c", Optional: true})
 }
@@ -80,14 +80,14 @@ func TestAccountKeepsItsIdentityAndHelmsMarksButNoneThatPruneIt(t *testing.T) {
 }
 
 func TestOneNamespaceCannotUseUpTheBudgetNorAllOfThemExceedIt(t *testing.T) {
-	s := NewSupplies(config.Default(), nil, nil, slog.New(slog.DiscardHandler))
+	s := NewPodObjectCache(PodObjectOptions{Config: config.Default(), Logger: slog.New(slog.DiscardHandler), Cached: func(int) {}})
 	secret := &corev1.Secret{Data: map[string][]byte{"key": make([]byte, 1_000_000)}}
 	for namespace := range 6 {
 		for name := range 6 {
-			s.keep(context.Background(), supplyKey{fmt.Sprint(namespace), revive.SecretKind, fmt.Sprint(name)}, secret)
+			s.keep(context.Background(), objectKey{fmt.Sprint(namespace), revive.SecretKind, fmt.Sprint(name)}, secret)
 		}
 	}
 
-	assert.Equal(t, map[string]int{"0": 4 * secret.Size(), "1": 4 * secret.Size(), "2": 4 * secret.Size(), "3": 4 * secret.Size()}, s.used)
-	assert.LessOrEqual(t, s.total, Budget)
+	assert.Equal(t, map[string]int{"0": 4 * secret.Size(), "1": 4 * secret.Size(), "2": 4 * secret.Size(), "3": 4 * secret.Size()}, s.bytesIn)
+	assert.LessOrEqual(t, s.bytes, Budget)
 }

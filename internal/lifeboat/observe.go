@@ -12,7 +12,9 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
 // observe reads the lifeboat's own Deployments and then their namespace, whose deletion would explain theirs.
@@ -51,7 +53,7 @@ func (b *boat) namespaceReplaced() Failure {
 // clusterFacts adds what the caches show now to what the pass has read.
 func (b *boat) clusterFacts() (c clusterFacts) {
 	o := b.fleet.o
-	children, listed := o.Supplies.children.ofBuild(b.rec.Tenant, b.rec.BuildID)
+	children, listed := o.Children.OfBuild(b.rec.Tenant, b.rec.BuildID)
 	c.namespaceGone, c.handOver = b.lost.Reason != "", b.handOver
 	if c.known = b.observed && ((listed && o.TWDs.Synced()) || c.namespaceGone); !c.known {
 		return c
@@ -62,18 +64,18 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 	}
 	starting, unavailable := false, false
 	for _, child := range children {
-		switch owner := o.Supplies.ownerOf(child); {
+		switch owner := ownerOf(o.TWDs, child); {
 		case child.Deployment != b.rec.Deployment && (owner == nil || owner.Deployment() != b.rec.Deployment):
 		case owner != nil && string(owner.UID) != b.rec.Object.UID && b.placeOf(owner) == targets.Elsewhere:
-		case child.ownerUID == "", owner != nil && owner.Has(metav1.FinalizerOrphanDependents):
+		case child.Owner.UID == "", owner != nil && owner.Has(metav1.FinalizerOrphanDependents):
 			c.replaced = true
-			unavailable = unavailable || !child.available
+			unavailable = unavailable || !child.Available
 		case owner == nil || owner.Terminating():
-			c.oldWorkers = c.oldWorkers || child.scaled
-		case child.scaled && b.placeOf(owner) == targets.Here:
+			c.oldWorkers = c.oldWorkers || child.Scaled
+		case child.Scaled && b.placeOf(owner) == targets.Here:
 			c.replaced = true
-			unavailable = unavailable || !child.available
-			starting = starting || (!child.available && time.Since(child.CreationTimestamp.Time) < b.fleet.timing.ReplacementStart)
+			unavailable = unavailable || !child.Available
+			starting = starting || (!child.Available && time.Since(child.CreationTimestamp.Time) < b.fleet.timing.ReplacementStart)
 		}
 	}
 	c.available = c.replaced && !unavailable
@@ -99,4 +101,19 @@ func (b *boat) claimants() []*kube.TWD {
 func (b *boat) placeOf(t *kube.TWD) targets.Place {
 	connection, _ := b.fleet.o.TWDs.Connection(t.Connection)
 	return b.fleet.o.Registry.PlaceOf(t, connection, b.rec.Target)
+}
+
+// ownerOf returns nil unless the child's TWD exists.
+func ownerOf(cache *twds.Cache, c *revive.Child) *kube.TWD {
+	if c.Owner.Kind == "" {
+		return nil
+	}
+	if t, _ := cache.TWD(c.Owner.Kind, c.Namespace, c.Owner.Name); t != nil && string(t.UID) == c.Owner.UID {
+		return t
+	}
+	return nil
+}
+
+func isScaled(d *appsv1.Deployment) bool {
+	return d.DeletionTimestamp == nil && (d.Spec.Replicas == nil || *d.Spec.Replicas > 0)
 }

@@ -6,11 +6,9 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
-
-// sampleSize is how many runs an audit record names.
-const sampleSize = 100
 
 // publish stores the record, and shows its state in the metrics and the incident.
 func (b *boat) publish(ctx context.Context) error {
@@ -50,29 +48,18 @@ func (b *boat) announce(ctx context.Context, event incident.Event, fact ...strin
 	_ = b.fleet.o.Reporter.Record(ctx, audit)
 }
 
-// finding describes the version's pinned runs, as the teardown does.
-func (b *boat) finding(ctx context.Context, client *temporal.Client, pinned temporal.Pinned, cause string) (incident.Finding, error) {
-	f := incident.Finding{
-		ID: b.rec.IncidentID, Kind: incident.AtRisk, Target: b.rec.Target, Version: b.rec.Version(), Object: new(b.rec.Object),
-		Count: pinned.Count, UpperBound: pinned.UpperBound, Query: pinned.Query, Cause: cause,
-	}
-	if b.fleet.o.Registry.ClientToChange(b.rec.Site) == nil {
-		f.Object = nil // The deployment may be another tenant's, whose workflow IDs must not reach this one's Events.
-		return f, nil
-	}
-	err := client.ListPinned(ctx, f.Version, sampleSize, func(run incident.Run) error {
-		f.Runs = append(f.Runs, run)
-		return nil
-	})
-	return f, err
+// gatherEvidence adds a sample of the version's runs to a count.
+func (b *boat) gatherEvidence(ctx context.Context, client *temporal.Client, counted temporal.Pinned) (pinned.Evidence, error) {
+	foreign := b.fleet.o.Registry.ClientToChange(b.rec.Site) == nil
+	return pinned.Gather(ctx, client, b.rec.Version(), counted, foreign)
 }
 
 // raise opens the version's incident where no teardown has, or again.
-func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, pinned temporal.Pinned) error {
+func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, counted temporal.Pinned) error {
 	reporter := b.fleet.o.Reporter
 	cause := "The version's Deployments were removed."
 	switch {
-	case pinned.Count == 0, reporter.IsOpen(b.rec.IncidentID):
+	case counted.Count == 0, reporter.IsOpen(b.rec.IncidentID):
 		b.unreported = false
 		return nil
 	case b.unreported:
@@ -81,29 +68,35 @@ func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, pinn
 	default:
 		return nil
 	}
-	f, err := b.finding(callCtx, client, pinned, cause)
-	if err == nil {
-		b.unreported = false
-		reporter.Raise(ctx, f)
-	}
-	return err
-}
-
-// tellStranded puts the runs on record that a force-delete is about to strand. It fails unless that is on stdout.
-func (b *boat) tellStranded(ctx, callCtx context.Context, client *temporal.Client, pinned temporal.Pinned) error {
-	if pinned.Count == 0 || pinned.Count == b.rec.Stranded {
-		return nil
-	}
-	f, err := b.finding(callCtx, client, pinned, "The version's lifeboat was stopped, and pinwatch is force-deleting the version.")
+	evidence, err := b.gatherEvidence(callCtx, client, counted)
 	if err != nil {
 		return err
 	}
-	f.ForceDelete, f.Owner = true, incident.OwnerPinwatch
-	audit := b.audit(incident.EventStranded, strconv.FormatInt(f.Count, 10))
-	audit.Owner, audit.UpperBound, audit.Query, audit.Runs, audit.Detail = f.Owner, f.UpperBound, f.Query, f.Runs, f.Cause
+	audit := b.audit(incident.EventAtRisk)
+	audit.Detail = cause
+	_, finding := evidence.Report(audit)
+	reporter.Raise(ctx, finding)
+	b.unreported = false
+	return nil
+}
+
+// tellStranded puts the runs on record that a force-delete is about to strand. It fails unless that is on stdout.
+func (b *boat) tellStranded(ctx, callCtx context.Context, client *temporal.Client, counted temporal.Pinned) error {
+	if counted.Count == 0 || counted.Count == b.rec.Stranded {
+		return nil
+	}
+	evidence, err := b.gatherEvidence(callCtx, client, counted)
+	if err != nil {
+		return err
+	}
+	audit := b.audit(incident.EventStranded, strconv.FormatInt(counted.Count, 10))
+	audit.Owner = incident.OwnerPinwatch
+	audit.Detail = "The version's lifeboat was stopped, and pinwatch is force-deleting the version."
+	audit, finding := evidence.Report(audit)
 	err = b.fleet.o.Reporter.Record(ctx, audit)
-	if b.fleet.o.Reporter.Raise(ctx, f); err == nil {
-		b.rec.Stranded = f.Count
+	b.fleet.o.Reporter.Raise(ctx, finding)
+	if err == nil {
+		b.rec.Stranded = counted.Count
 	}
 	return err
 }

@@ -106,16 +106,13 @@ func (b *boat) count(ctx, callCtx context.Context, client *temporal.Client) erro
 
 // countPinned counts and takes note. A count that was cut short is neither a success nor a failure.
 func (b *boat) countPinned(ctx context.Context, client *temporal.Client) (temporal.Pinned, error) {
-	v, before := b.rec.Version(), map[incident.Version]pinned.Zero{}
+	v := b.rec.Version()
+	var before pinned.Zero
 	if b.runs.none {
-		before[v] = b.runs.zero
+		before = b.runs.zero
 	}
-	round := pinned.Begin(ctx, client, before)
-	var zero pinned.Zero
-	open, err := client.CountPinned(ctx, v)
-	if err == nil && open.Count == 0 {
-		zero, err = round.None(v)
-	} else if err == nil {
+	open, zero, err := pinned.Count(ctx, client, v, before)
+	if err == nil && open.Count > 0 {
 		var namespaceID string
 		if namespaceID, err = client.NamespaceID(ctx); err == nil {
 			b.rec.IncidentID = incident.ID(incident.AtRisk, namespaceID, v)

@@ -95,7 +95,7 @@ func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace s
 	var needs []Need
 	for _, t := range chosen {
 		d := t.deployment(request.Replicas)
-		revival.Deployments, needs = append(revival.Deployments, d), append(needs, needsOf(&d.Spec.Template.Spec)...)
+		revival.Deployments, needs = append(revival.Deployments, d), append(needs, requiredBy(&d.Spec.Template.Spec)...)
 	}
 	revival.Obstacles, revival.Unverified = missing(ctx, cluster, chosen[0].Tenant, needs)
 	return revival, nil

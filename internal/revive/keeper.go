@@ -1,26 +1,26 @@
 package revive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -41,6 +41,7 @@ type Options struct {
 	Cluster        *kube.Cluster
 	Registry       *targets.Registry
 	Logger         *slog.Logger
+	Children       *Children
 	Watcher        Watcher
 }
 
@@ -54,28 +55,23 @@ type Watcher interface {
 type Keeper struct {
 	o     Options
 	store store
-	// informers is keyed by watched namespace, and fixed before any work starts.
-	informers map[string]cache.SharedIndexInformer
-	queue     workqueue.TypedRateLimitingInterface[cache.ObjectName]
+	// queue holds the children whose template may have to be stored. They take turns, since a first start has thousands.
+	queue  workqueue.TypedRateLimitingInterface[cache.ObjectName]
+	sweeps *reconcile.Runner[incident.Target]
 	// writing is held from reading the state that a write to the store rests on, to its end.
 	writing      sync.Mutex
 	dropFailures retry.Log
 
 	mu sync.Mutex
-	// kept is what the store holds, by Secret name.
+	// kept is what the store holds, by Secret name. It is nil until the store has been read.
 	kept map[string]*entry
 	// unreadable holds the names of the Secrets to leave alone.
 	unreadable map[string]bool
-	// checking holds the targets that have a check under way.
-	checking map[incident.Target]bool
 }
 
 // NewKeeper returns a keeper for one term of leadership.
 func NewKeeper(options Options) *Keeper {
-	return &Keeper{
-		o: options, store: store{options.Cluster.Typed.CoreV1().Secrets(options.StateNamespace)},
-		informers: map[string]cache.SharedIndexInformer{}, checking: map[incident.Target]bool{},
-	}
+	return &Keeper{o: options, store: store{options.Cluster.Typed.CoreV1().Secrets(options.StateNamespace)}}
 }
 
 // Run keeps templates until ctx ends. It returns at once if that is turned off.
@@ -84,68 +80,46 @@ func (k *Keeper) Run(ctx context.Context) {
 		return
 	}
 	timing := k.o.Config.Timing()
-	tick := func() bool { return retry.Sleep(ctx, timing.Retry, nil) }
 	for failures := new(retry.Log); ; {
 		err := k.load(ctx)
-		if failures.Warn(ctx, k.o.Logger, err, "could not read the kept pod templates; retrying"); err == nil {
+		failures.Warn(ctx, k.o.Logger, err, "could not read the kept pod templates; retrying")
+		if err == nil {
 			break
-		} else if !tick() {
+		}
+		if !retry.Sleep(ctx, timing.Retry, nil) {
 			return
 		}
 	}
-
-	var parts sync.WaitGroup
-	defer parts.Wait()
+	k.sweeps = reconcile.New(k.sweep)
 	k.queue = workqueue.NewTypedRateLimitingQueue(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, max(firstRetry, timing.MaxBackoff)))
-	defer k.queue.ShutDown()
-	for _, namespace := range kube.Scope(k.o.Config.Kubernetes.Namespaces) {
-		k.informers[namespace] = k.newInformer(namespace)
-	}
-	for _, informer := range k.informers {
-		parts.Go(func() { informer.RunWithContext(ctx) })
-	}
-	parts.Go(func() { k.work(ctx) })
-	for loaded := time.Now(); tick(); {
+	context.AfterFunc(ctx, k.queue.ShutDown)
+	k.o.Children.Notify(ctx, func(c *Child) { k.queue.Add(cache.MetaObjectToName(c)) })
+	reconcile.All(ctx, k.work, k.sweeps.Run, k.resync)
+}
+
+// resync finds what no event of a Deployment tells: a TWD that has moved, and a template that is due for a check.
+func (k *Keeper) resync(ctx context.Context) {
+	timing := k.o.Config.Timing()
+	for loaded := time.Now(); retry.Sleep(ctx, timing.Retry, nil); {
 		if time.Since(loaded) > timing.TemplateCheck {
 			loaded = time.Now()
 			_ = k.load(ctx) // It only finds Secrets that a person has deleted or repaired.
 		}
-		k.sweep(ctx, &parts)
+		for c := range k.o.Children.All() {
+			name := cache.MetaObjectToName(c)
+			if _, stale, _ := k.stale(c); stale && k.queue.NumRequeues(name) == 0 {
+				k.queue.Add(name)
+			}
+		}
+		k.scheduleSweeps()
 	}
 }
 
-func (k *Keeper) deployments(namespace string) dynamic.ResourceInterface {
-	return k.o.Cluster.Dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace(namespace)
-}
-
-func (k *Keeper) newInformer(namespace string) cache.SharedIndexInformer {
-	informer := kube.TrimmingInformer(k.deployments(namespace), kube.ChildBuildLabel, cache.Indexers{}, func(u *unstructured.Unstructured) runtime.Object {
-		c, _ := split(u)
-		return c
-	})
-	enqueue := func(object any) { k.queue.Add(cache.MetaObjectToName(object.(*child))) }
-	// Adding a handler fails only on an informer that has stopped.
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, after any) { enqueue(after) }})
-	return informer
-}
-
-// cached returns a Deployment that a TWD owns, or nil. It is not known until
-// its namespace has been listed, nor ever in one that is not watched.
-func (k *Keeper) cached(name cache.ObjectName) (c *child, known bool) {
-	informer := k.informers[name.Namespace]
-	if informer == nil {
-		informer = k.informers[metav1.NamespaceAll]
-	}
-	if informer == nil {
-		return nil, false
-	}
-	known = informer.HasSynced()
-	object, _, _ := informer.GetStore().GetByKey(name.String()) // An in-memory store has no errors.
-	if c, _ = object.(*child); c == nil || c.owner == "" {
-		return nil, known
-	}
-	return c, true
+func (k *Keeper) entries() []*entry {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Collect(maps.Values(k.kept))
 }
 
 func (k *Keeper) load(ctx context.Context) error {
@@ -183,7 +157,7 @@ func (k *Keeper) work(ctx context.Context) {
 		written, err := k.keep(ctx, name)
 		noSite := errors.Is(err, errNoSite)
 		if err == nil || (noSite && k.queue.NumRequeues(name) >= siteRetries) {
-			k.queue.Forget(name) // A sweep notices when the site becomes known.
+			k.queue.Forget(name) // A resync notices when the site becomes known.
 		} else {
 			k.queue.AddRateLimited(name)
 		}
@@ -198,14 +172,14 @@ func (k *Keeper) work(ctx context.Context) {
 func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool, err error) {
 	k.writing.Lock()
 	defer k.writing.Unlock()
-	c, _ := k.cached(name)
+	c, _ := k.o.Children.ownedByTWD(name)
 	if _, stale, err := k.stale(c); !stale {
 		return false, err
 	}
 	callCtx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	// A listing needs no right beyond those of the watch.
-	list, err := k.deployments(name.Namespace).List(callCtx, metav1.ListOptions{
+	list, err := k.o.Children.deployments(name.Namespace).List(callCtx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name.Name).String(),
 	})
 	if err != nil {
@@ -213,7 +187,7 @@ func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool,
 	} else if len(list.Items) == 0 {
 		return false, nil
 	}
-	c, template := split(&list.Items[0])
+	c, template := k.o.Children.decode(&list.Items[0])
 	r, stale, err := k.stale(c)
 	if !stale {
 		return false, err
@@ -228,22 +202,25 @@ func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool,
 }
 
 // recordOf returns what the store should hold for a child.
-func (k *Keeper) recordOf(c *child) (record, error) {
-	site := k.o.Watcher.SiteOf(c.owner)
+func (k *Keeper) recordOf(c *Child) (record, error) {
+	site := k.o.Watcher.SiteOf(c.Owner.UID)
 	// An owner reference can name the UID of another namespace's TWD.
 	if !site.Known() || site.Tenant != c.Namespace {
 		return record{}, errNoSite
 	}
-	r := c.recordAt(site)
+	// The template has the last word, since a TWD can be edited while its old children stay as they are.
+	site.Namespace = cmp.Or(c.envNamespace, site.Namespace)
+	site.Deployment = cmp.Or(c.envDeployment, site.Deployment)
+	r := record{Site: site, BuildID: c.BuildID, Child: c.Name, Hash: c.templateHash}
 	if k.o.Config.Lifeboat.Enabled {
-		r.Owner, r.Created = c.owner, c.CreationTimestamp.Unix()
+		r.Owner, r.Created = c.Owner.UID, c.CreationTimestamp.Unix()
 	}
 	return r, nil
 }
 
 // stale reports whether the store lacks a child's template as it is now.
-func (k *Keeper) stale(c *child) (r record, stale bool, err error) {
-	if c == nil || c.owner == "" {
+func (k *Keeper) stale(c *Child) (r record, stale bool, err error) {
+	if c == nil || c.Owner.Kind == "" {
 		return r, false, nil
 	}
 	if r, err = k.recordOf(c); err != nil || !temporal.SafeName(r.Deployment) || r.BuildID == "" {

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
-	"maps"
 	"slices"
 	"time"
 
@@ -23,18 +21,14 @@ type Kept struct {
 	Owner string
 }
 
-// All returns what the store holds, as far as the keeper has read it.
-func (k *Keeper) All() iter.Seq[Kept] {
+// All returns what the store holds. It is not known until the store has been read.
+func (k *Keeper) All() (kept []Kept, known bool) {
 	k.mu.Lock()
-	entries := slices.Collect(maps.Values(k.kept))
-	k.mu.Unlock()
-	return func(yield func(Kept) bool) {
-		for _, e := range entries {
-			if !yield(Kept{e.Site, e.BuildID, e.Owner}) {
-				return
-			}
-		}
+	defer k.mu.Unlock()
+	for _, e := range k.kept {
+		kept = append(kept, Kept{e.Site, e.BuildID, e.Owner})
 	}
+	return kept, k.kept != nil
 }
 
 // List returns what the store in a namespace holds. With an error it returns those that could be read.

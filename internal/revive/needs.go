@@ -1,7 +1,6 @@
 package revive
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,8 +13,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 )
 
-// needsOf returns what a pod refers to and does not mark as optional.
-func needsOf(pod *corev1.PodSpec) (needs []Need) {
+// requiredBy returns what a pod refers to and does not mark as optional.
+func requiredBy(pod *corev1.PodSpec) (needs []Need) {
 	for _, ref := range References(pod) {
 		if !ref.Optional {
 			needs = append(needs, ref.Need)
@@ -35,7 +34,7 @@ func missing(ctx context.Context, cluster kubernetes.Interface, namespace string
 	} else if err == nil && found.DeletionTimestamp != nil {
 		gone = append(gone, fmt.Sprintf("the namespace %s is being deleted: create it again once it is gone", namespace))
 	}
-	slices.SortFunc(needs, func(a, b Need) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(needs, compareNeeds)
 	for _, n := range slices.Compact(needs) {
 		var err error
 		switch n.Kind {

@@ -87,3 +87,27 @@ func References(pod *corev1.PodSpec) (found []Reference) {
 	}
 	return found
 }
+
+// Needs returns each object that a pod refers to, once. An image pull Secret counts as optional.
+func Needs(pod *corev1.PodSpec) (needs []Need) {
+	for _, ref := range References(pod) {
+		ref.Optional = ref.Optional || ref.ForPull
+		needs = AddNeed(needs, ref.Need)
+	}
+	slices.SortFunc(needs, compareNeeds)
+	return needs
+}
+
+// AddNeed adds an object unless it is there. It stays optional only if both say so.
+func AddNeed(needs []Need, n Need) []Need {
+	i := slices.IndexFunc(needs, func(other Need) bool { return compareNeeds(other, n) == 0 })
+	if i < 0 {
+		return append(needs, n)
+	}
+	needs[i].Optional = needs[i].Optional && n.Optional
+	return needs
+}
+
+func compareNeeds(a, b Need) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+}

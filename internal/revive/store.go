@@ -7,6 +7,8 @@ package revive
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -60,6 +62,13 @@ func (r record) secretName() string {
 }
 
 func versionHash(v incident.Version) string { return digest(v.Deployment, v.BuildID) }
+
+// digest is long enough that nobody can pick names that collide with another's.
+func digest(parts ...string) string {
+	encoded, _ := json.Marshal(parts) // Strings always encode.
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:16])
+}
 
 // store is the templates' Secrets in the state namespace.
 type store struct{ secrets coreclient.SecretInterface }

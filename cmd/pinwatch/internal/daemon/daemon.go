@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +18,9 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/twds"
@@ -42,7 +43,8 @@ type daemon struct {
 	registry       *targets.Registry
 	twds           *twds.Cache
 	watcher        *watcher.Watcher
-	supplies       *lifeboat.Supplies
+	children       *revive.Children
+	podObjects     *lifeboat.PodObjectCache
 	// scheduler is nil on a standby.
 	scheduler atomic.Pointer[detector.Scheduler]
 }
@@ -65,20 +67,22 @@ func Run(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stateNam
 
 	// The pages and the clients outlast the leader's last deliveries.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var parts sync.WaitGroup
-	parts.Go(func() { d.serve(background, listener) })
+	loops := []func(context.Context){
+		func(context.Context) { d.serve(background, listener) },
+		func(context.Context) { d.registry.Run(background, d.reporting.metrics.SetCertificateExpiry) },
+		d.watcher.Run, d.children.Run, d.podObjects.Run,
+		func(ctx context.Context) {
+			defer stop()
+			leadership(ctx)
+		},
+	}
 	if cfg.Teardown.Mode == config.Enforce {
-		parts.Go(func() { d.resetRelease(ctx) })
+		loops = append(loops, d.resetRelease)
 	}
-	parts.Go(func() { d.registry.Run(background, d.reporting.metrics.SetCertificateExpiry) })
 	if cfg.LeaderElection {
-		parts.Go(func() { d.registry.FollowLedger(ctx, d.ledger(), d.logger) })
+		loops = append(loops, func(ctx context.Context) { d.registry.FollowLedger(ctx, d.ledger(), d.logger) })
 	}
-	parts.Go(func() { d.watcher.Run(ctx) })
-	parts.Go(func() { d.supplies.Run(ctx, d.reporting.metrics.SetCachedObjects) })
-	leadership(ctx)
-	stop()
-	parts.Wait()
+	reconcile.All(ctx, loops...)
 
 	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
@@ -101,7 +105,10 @@ func newDaemon(cfg config.Config, cluster *kube.Cluster, stateNamespace string, 
 		SecretSpoiled: func(namespace string) { d.watcher.Recheck(namespace) },
 	})
 	d.twds = twds.New(cfg, cluster, logger)
-	d.supplies = lifeboat.NewSupplies(cfg, cluster, d.twds, logger)
+	d.children = revive.NewChildren(cfg, cluster)
+	d.podObjects = lifeboat.NewPodObjectCache(lifeboat.PodObjectOptions{
+		Config: cfg, Cluster: cluster, TWDs: d.twds, Children: d.children, Logger: logger, Cached: reporting.metrics.SetCachedObjects,
+	})
 	d.watcher = watcher.New(watcher.Options{
 		Config: cfg, StateNamespace: stateNamespace, Cluster: cluster, TWDs: d.twds, Registry: d.registry, Logger: logger, Released: d.released.Released,
 	})

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
@@ -44,11 +44,8 @@ func (d *daemon) leadership() (func(context.Context), error) {
 
 // leadAlone leads with no election. The Lease then only shows that a daemon is at work.
 func (d *daemon) leadAlone(ctx context.Context) {
-	var announcing sync.WaitGroup
-	defer announcing.Wait()
 	leases := d.cluster.Typed.CoordinationV1().Leases(d.stateNamespace)
-	announcing.Go(func() { kube.AnnounceDaemon(ctx, leases, d.cfg.HeartbeatInterval, d.logger) })
-	d.lead(ctx)
+	reconcile.All(ctx, d.lead, func(ctx context.Context) { kube.AnnounceDaemon(ctx, leases, d.cfg.HeartbeatInterval, d.logger) })
 }
 
 // handOver frees the Lease if this replica has it, so that a standby need not

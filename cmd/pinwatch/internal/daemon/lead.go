@@ -36,11 +36,11 @@ func (d *daemon) newLeader() *leader {
 	l.incidents = tracker.New(d.reporting.options, situations, d.registry)
 	l.memory = targets.NewMemory(d.registry, targets.MemoryOptions{Ledger: d.ledger(), Logger: d.logger, Watcher: d.watcher, Incidents: l.incidents})
 	l.templates = revive.NewKeeper(revive.Options{
-		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, Watcher: d.watcher, Logger: d.logger,
+		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, Children: d.children, Watcher: d.watcher, Logger: d.logger,
 	})
 	l.lifeboats = lifeboat.NewFleet(lifeboat.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, TWDs: d.twds, Reporter: l.incidents, Logger: d.logger,
-		Templates: l.templates, Supplies: d.supplies, Released: d.released.Released,
+		Templates: l.templates, Children: d.children, PodObjects: d.podObjects, Released: d.released.Released,
 	})
 	l.teardowns = teardown.New(teardown.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, TWDs: d.twds, Reporter: l.incidents, Logger: d.logger,
