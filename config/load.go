@@ -108,17 +108,13 @@ func parse(name string, data []byte, h host) (Config, error) {
 	return cfg, nil
 }
 
-// toUTF8 undoes what editors do to a file: byte order marks, UTF-16, CRLF.
+// toUTF8 undoes what editors do to a file: byte order marks, UTF-16 that has one, CRLF.
 func toUTF8(data []byte) (string, error) {
-	var unmarked transform.Transformer = transform.Nop
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	switch {
-	case len(data) > 1 && data[0] != 0 && data[1] == 0:
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	case len(data) > 1 && data[0] == 0 && data[1] != 0:
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(unmarked), data)
-	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	case bytes.IndexByte(data, 0) >= 0:
+		return "", errors.New("the file has NUL bytes, as UTF-16 with no byte order mark does; save it as UTF-8")
+	case err != nil || !utf8.Valid(data):
 		return "", errors.New("the file is neither UTF-8 nor UTF-16 text; save it as UTF-8")
 	}
 	// A final Ctrl-Z is the end-of-file mark of some Windows tools.

@@ -66,7 +66,6 @@ func TestEverySpellingOfAFileGivesTheSameConfig(t *testing.T) {
 		"CR":                 with("\n", "\r"),
 		"UTF-16 LE":          inUTF16(binary.LittleEndian, "\ufeff"+with("\n", "\r\n")),
 		"UTF-16 BE":          inUTF16(binary.BigEndian, "\ufeff"+clean),
-		"UTF-16 without BOM": inUTF16(binary.LittleEndian, clean),
 		"document marks":     "---\n# nothing\n---\n" + clean + "---\n",
 		"empty sections":     clean + "kubernetes:\ndetector: {}\nguard: null\ntemporal:\n  visibilityRPS:\n",
 		"days":               with("36h", "1d12h"),
@@ -234,9 +233,16 @@ func TestLoadChecksTheFilesOnDisk(t *testing.T) {
 	assert.ErrorContains(t, err, "1 MiB")
 }
 
+func TestUTF16WithNoByteOrderMarkIsRefusedByName(t *testing.T) {
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		_, err := parse("c.yaml", []byte(inUTF16(order, clean)), testHost(nil))
+		assert.ErrorContains(t, err, "UTF-16 with no byte order mark", order)
+	}
+}
+
 func FuzzConfig(f *testing.F) {
 	f.Add([]byte(clean))
-	f.Add([]byte(inUTF16(binary.LittleEndian, clean)))
+	f.Add([]byte(inUTF16(binary.LittleEndian, "\ufeff"+clean)))
 	for source := range mistakes {
 		f.Add([]byte(source))
 	}

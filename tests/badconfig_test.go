@@ -24,6 +24,7 @@ func TestRunRefusesABadConfigAtOnce(t *testing.T) {
 		"kubernetes:\n  namespaces:\n  # - prod\n": "line 2: kubernetes.namespaces: has no value",
 		"detector: {schedule: 0 0 30 2 *}":         "it never fires",
 		"slack: {webhookURLFile: /no/such/file}":   `slack.webhookURLFile: cannot read "/no/such/file"`,
+		"{\x00}\x00":                               "UTF-16 with no byte order mark",
 		"slack:\r\n  channel: #incidents\r\n":      "line 2: slack.channel: YAML took the channel for a comment",
 	} {
 		result := harness.Pinwatch(t, "run", "--config", harness.WriteFile(t, "pinwatch.yaml", content))
