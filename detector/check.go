@@ -185,8 +185,7 @@ func EachRun(ctx context.Context, client *temporal.Client, f incident.Finding, e
 		}))
 	case incident.ActivityAtRisk:
 		return client.ListBegun(ctx, time.Time{}, described(func(e *temporal.Execution) (incident.Run, bool, error) {
-			activities, err := activitiesOn(ctx, client, e, f.Version)
-			return e.Run, len(activities) > 0, err
+			return e.Run, len(activitiesOn(e, f.Version)) > 0, nil
 		}))
 	case incident.ReplayFailing:
 		return client.EachReplayFailure(ctx, judged(func(p verdict.Problem) bool { return p.Kind == f.Kind && p.Version == f.Version }))

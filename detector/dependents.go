@@ -207,23 +207,22 @@ func (s *search) judge(ctx context.Context, e *temporal.Execution) error {
 			return err
 		}
 	}
-	activities, err := activitiesOn(ctx, s.client, e, s.doomed)
+	activities := activitiesOn(e, s.doomed)
 	if len(activities) > 0 {
 		s.withActivities = append(s.withActivities, e.Run)
 	}
 	for _, activity := range activities {
 		s.activityTypes[activity.Type] = true
 	}
-	return err
+	return nil
 }
 
 // activitiesOn returns the activities that the workers of doomed have under way for a run that is not pinned to it.
-func activitiesOn(ctx context.Context, client *temporal.Client, e *temporal.Execution, doomed incident.Version) ([]temporal.ActivityUnderWay, error) {
+func activitiesOn(e *temporal.Execution, doomed incident.Version) []temporal.ActivityUnderWay {
 	if !e.Open() || within(doomed, verdict.PinOf(e)) {
-		return nil, nil
+		return nil
 	}
-	activities, err := client.ActivitiesUnderWay(ctx, e)
-	return slices.DeleteFunc(activities, func(a temporal.ActivityUnderWay) bool { return !within(doomed, a.Version) }), err
+	return slices.DeleteFunc(slices.Clone(e.UnderWay), func(a temporal.ActivityUnderWay) bool { return !within(doomed, a.Version) })
 }
 
 // reportAll is given an estimate of the runs on the queues, if they were not all described.

@@ -142,7 +142,7 @@ func (s *scan) deploymentThatPolls(queue *temporal.QueueInfo) string {
 
 // askedQueues returns the queues that the options add.
 func (s *scan) askedQueues(ctx context.Context) (queues []incident.Queue) {
-	for _, name := range s.taskQueues {
+	for _, name := range s.TaskQueues {
 		queues = append(queues, incident.Queue{Name: name, Type: incident.WorkflowQueue}, incident.Queue{Name: name, Type: incident.ActivityQueue})
 	}
 	if s.AllQueues {

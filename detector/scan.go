@@ -30,20 +30,17 @@ type Options struct {
 	Sample int
 	// AllQueues also checks the queues of the runs that have never completed a task.
 	AllQueues bool
+	// TaskQueues are also checked, even if no version has them.
+	TaskQueues []string
 }
 
 // Scan scans the client's namespace once.
 func Scan(ctx context.Context, client *temporal.Client, options Options) incident.Scan {
-	return ScanWithQueues(ctx, client, options, nil)
-}
-
-// ScanWithQueues is Scan, and also checks the named task queues, even if no version has them.
-func ScanWithQueues(ctx context.Context, client *temporal.Client, options Options, taskQueues []string) incident.Scan {
 	id, err := client.NamespaceID(ctx)
 	if err != nil {
 		return incident.Scan{Target: client.Target(), Started: time.Now(), Err: err}
 	}
-	s := &scan{Options: options, client: client, target: client.Target(), namespaceID: id, taskQueues: taskQueues, memory: &memory{}}
+	s := &scan{Options: options, client: client, target: client.Target(), namespaceID: id, memory: &memory{}}
 	return s.run(ctx)
 }
 
@@ -53,7 +50,6 @@ type scan struct {
 	client      *temporal.Client
 	target      incident.Target
 	namespaceID string
-	taskQueues  []string
 	// covers may be nil, for all deployments.
 	covers  func(deployment string) bool
 	vacated []incident.Vacated

@@ -18,7 +18,6 @@ func newScanCommand() *cobra.Command {
 		connection temporalFlags
 		report     reportFlags
 		options    detector.Options
-		taskQueues []string
 	)
 	cmd := &cobra.Command{
 		Use:   "scan",
@@ -36,7 +35,7 @@ if no namespace was chosen and the deployments may be in another.`,
 			if options.Grace < 0 {
 				return errors.New("--grace cannot be negative")
 			}
-			if slices.Contains(taskQueues, "") {
+			if slices.Contains(options.TaskQueues, "") {
 				return errors.New("--task-queue is empty: give the queue's name")
 			}
 			options.Sample = report.sample
@@ -55,7 +54,7 @@ if no namespace was chosen and the deployments may be in another.`,
 			for i, client := range clients {
 				defer client.Close()
 				group.Go(func() {
-					result := detector.ScanWithQueues(ctx, client, options, taskQueues)
+					result := detector.Scan(ctx, client, options)
 					result.Err = connection.withNamespaceConfirmed(ctx, client, result.Err)
 					scans[i] = scanned{client: client, Scan: result, notChecked: notChecked(result, options)}
 				})
@@ -68,7 +67,7 @@ if no namespace was chosen and the deployments may be in another.`,
 	cmd.Flag("namespace").Usage += "; repeatable"
 	report.addTo(cmd)
 	cmd.Flags().DurationVar(&options.Grace, "grace", config.Default().Detector.Grace, "how long work may wait for a worker before that is a finding")
-	cmd.Flags().StringArrayVar(&taskQueues, "task-queue", nil, "also check this task queue, even if no version has it (repeatable)")
+	cmd.Flags().StringArrayVar(&options.TaskQueues, "task-queue", nil, "also check this task queue, even if no version has it (repeatable)")
 	cmd.Flags().BoolVar(&options.AllQueues, "all-queues", true, "check the queues of runs that have never completed a task, even if no version has them")
 	return cmd
 }

@@ -20,9 +20,9 @@ const (
 	// ReleasedLeaseSeconds is the duration of a Lease with no holder whose daemon has stopped, as client-go writes it.
 	ReleasedLeaseSeconds = 1
 
-	// A Lease that ran out less than maxSkew ago is watched for renewalPatience, which is longer than a leader
+	// A Lease that ran out less than maxClockSkew ago is watched for renewalPatience, which is longer than a leader
 	// takes to renew it or a standby to take it over. The reader's clock may be ahead of the daemon's.
-	maxSkew         = time.Hour
+	maxClockSkew    = time.Hour
 	renewalPatience = 3 * time.Second
 )
 
@@ -31,24 +31,24 @@ var ErrNoLease = errors.New("there is no Lease")
 
 // CheckDaemon returns nil if a daemon is at work.
 func CheckDaemon(ctx context.Context, leases coordinationclient.LeaseInterface) error {
-	first, err := read(ctx, leases)
-	if err != nil || remaining(first) > 0 {
+	first, err := getLease(ctx, leases)
+	if err != nil || leaseRemaining(first) > 0 {
 		return err
 	}
-	for until := time.Now().Add(renewalPatience); time.Since(renewed(first)) < maxSkew && time.Now().Before(until); {
+	for until := time.Now().Add(renewalPatience); time.Since(leaseRenewedAt(first)) < maxClockSkew && time.Now().Before(until); {
 		if !retry.Sleep(ctx, renewalPatience/6, nil) {
 			return context.Cause(ctx)
 		}
-		lease, err := read(ctx, leases)
-		if err != nil || (!released(lease) && !renewed(lease).Equal(renewed(first))) {
+		lease, err := getLease(ctx, leases)
+		if err != nil || (!leaseIsReleased(lease) && !leaseRenewedAt(lease).Equal(leaseRenewedAt(first))) {
 			return err
 		}
 	}
 	return fmt.Errorf("no daemon is at work: its Lease has expired, and was last renewed at %s. "+
-		"Start pinwatch, or read its log; until then, use pinwatch scan", renewed(first).UTC().Format(time.RFC3339))
+		"Start pinwatch, or read its log; until then, use pinwatch scan", leaseRenewedAt(first).UTC().Format(time.RFC3339))
 }
 
-func read(ctx context.Context, leases coordinationclient.LeaseInterface) (*coordinationv1.Lease, error) {
+func getLease(ctx context.Context, leases coordinationclient.LeaseInterface) (*coordinationv1.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	lease, err := leases.Get(ctx, LeaseName, metav1.GetOptions{})
@@ -60,15 +60,15 @@ func read(ctx context.Context, leases coordinationclient.LeaseInterface) (*coord
 	return lease, nil
 }
 
-func held(lease *coordinationv1.Lease) bool {
+func leaseIsHeld(lease *coordinationv1.Lease) bool {
 	return lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity != ""
 }
 
-func released(lease *coordinationv1.Lease) bool {
-	return !held(lease) && leaseDuration(lease) <= ReleasedLeaseSeconds*time.Second
+func leaseIsReleased(lease *coordinationv1.Lease) bool {
+	return !leaseIsHeld(lease) && leaseDuration(lease) <= ReleasedLeaseSeconds*time.Second
 }
 
-func renewed(lease *coordinationv1.Lease) time.Time {
+func leaseRenewedAt(lease *coordinationv1.Lease) time.Time {
 	if lease.Spec.RenewTime == nil {
 		return lease.CreationTimestamp.Time
 	}
@@ -82,10 +82,10 @@ func leaseDuration(lease *coordinationv1.Lease) time.Duration {
 	return time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second
 }
 
-// remaining is how long the Lease has left, and 0 or less once it has expired.
-func remaining(lease *coordinationv1.Lease) time.Duration {
-	if released(lease) {
+// leaseRemaining is how long the Lease has left, and 0 or less once it has expired.
+func leaseRemaining(lease *coordinationv1.Lease) time.Duration {
+	if leaseIsReleased(lease) {
 		return 0
 	}
-	return time.Until(renewed(lease).Add(leaseDuration(lease)))
+	return time.Until(leaseRenewedAt(lease).Add(leaseDuration(lease)))
 }

@@ -21,8 +21,8 @@ var errActivityFound = errors.New("an activity is pending")
 // ErrListingBehind says that a run which is listed as open has only just closed. Its successor may not be listed yet.
 var ErrListingBehind = errors.New("visibility has yet to show the latest runs")
 
-// HasActivity reports whether an activity of the run is scheduled, under way, paused or waiting for a retry.
-func (e *Execution) HasActivity() bool {
+// hasActivity reports whether an activity of the run is scheduled, under way, paused or waiting for a retry.
+func (e *Execution) hasActivity() bool {
 	return len(e.PausedActivities) > 0 || (len(e.Tasks) > 0 && e.Tasks[len(e.Tasks)-1].Queue.Type == incident.ActivityQueue)
 }
 
@@ -57,7 +57,7 @@ func (c *Client) FindPendingActivity(ctx context.Context, v incident.Version, ru
 				if e != nil && e.Closed.After(result.lastClosed) {
 					result.lastClosed = e.Closed
 				}
-			case e.HasActivity():
+			case e.hasActivity():
 				return errActivityFound
 			}
 			return nil

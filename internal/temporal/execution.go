@@ -96,6 +96,8 @@ type Execution struct {
 	Stall *Stall
 	// Tasks leaves out paused activities.
 	Tasks []Task
+	// UnderWay also has an activity that was paused after it had started.
+	UnderWay []ActivityUnderWay
 	// Children are the open child runs, with their IDs only.
 	Children []incident.Run
 	// PausedActivities and NexusOperations name the other things that the run waits for.
@@ -235,6 +237,9 @@ func (e *Execution) readTasks(resp *workflowservice.DescribeWorkflowExecutionRes
 		})
 	}
 	for _, a := range resp.GetPendingActivities() {
+		if activity, started := underWay(a); started {
+			e.UnderWay = append(e.UnderWay, activity)
+		}
 		if a.GetPaused() {
 			e.PausedActivities = append(e.PausedActivities, a.GetActivityType().GetName())
 			continue

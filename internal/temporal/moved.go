@@ -2,7 +2,6 @@ package temporal
 
 import (
 	"context"
-	"errors"
 
 	"google.golang.org/grpc/codes"
 
@@ -50,35 +49,20 @@ func (c *Client) ListMoved(ctx context.Context, from incident.Version, to Overri
 	}
 
 	// Newer servers index the versions that have run a workflow.
-	var indexed, stopped bool
+	maxRows := 0
 	if matchable(from.String()) {
 		visitors := openRuns.and(usedAttribute + "=" + literal(from.String())).and(grouped(userQuery))
-		err := a.each(ctx, visitors, maxPage, func(r row) error {
-			if !arrived(r) {
-				return nil
-			}
-			err := each(r.Run)
-			stopped = errors.Is(err, ErrStop)
+		stopped, err := a.search(ctx, search{query: visitors, pageSize: maxPage, takes: arrived}, each)
+		switch {
+		case stopped, err != nil && code(err) != codes.InvalidArgument:
 			return err
-		})
-		if indexed = err == nil; stopped || (!indexed && code(err) != codes.InvalidArgument) {
-			return err
+		case err == nil:
+			maxRows = maxStrangers
 		}
 	}
 	// That index misses a run that was pinned to the version but never ran there.
 	for _, destination := range destinations {
-		strangers := 0
-		err := a.each(ctx, destination.and(grouped(userQuery)), maxPage/4, func(r row) error {
-			if strangers++; indexed && strangers > maxStrangers {
-				return ErrStop
-			}
-			if !arrived(r) {
-				return nil
-			}
-			err := each(r.Run)
-			stopped = errors.Is(err, ErrStop)
-			return err
-		})
+		stopped, err := a.search(ctx, search{query: destination.and(grouped(userQuery)), pageSize: maxPage / 4, takes: arrived, maxRows: maxRows}, each)
 		if err != nil || stopped {
 			return err
 		}

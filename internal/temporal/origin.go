@@ -38,7 +38,7 @@ func NewOrigins(client *Client) *Origins { return &Origins{client: client} }
 
 // Of returns the origin of the override that the run has now.
 func (o *Origins) Of(ctx context.Context, e *Execution) (Origin, error) {
-	author, at, err := o.client.LastOverride(ctx, e.Run)
+	author, at, err := o.client.lastOverride(ctx, e.Run)
 	if err != nil || !at.IsZero() {
 		return Origin{Run: e.Run, Author: author}, err
 	}

@@ -101,9 +101,9 @@ func (c *Client) ReadTrail(ctx context.Context, run incident.Run) (trail Trail, 
 	return trail, err
 }
 
-// LastOverride returns who last set an override on the run, and when. Both are
+// lastOverride returns who last set an override on the run, and when. Both are
 // zero for a run that has had none, or has had it from its start.
-func (c *Client) LastOverride(ctx context.Context, run incident.Run) (author string, at time.Time, err error) {
+func (c *Client) lastOverride(ctx context.Context, run incident.Run) (author string, at time.Time, err error) {
 	err = c.backwards(ctx, run, func(event *historypb.HistoryEvent) bool {
 		options := event.GetWorkflowExecutionOptionsUpdatedEventAttributes()
 		if options.GetVersioningOverride() == nil {

@@ -2,7 +2,6 @@ package temporal
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -35,38 +34,26 @@ func RoutedQuery(queues []incident.Queue) string {
 func (c *Client) ListRouted(ctx context.Context, queues []incident.Queue, each func(incident.Run) error) error {
 	own := onQueues(queues)
 	ownRuns := openRuns.and(own)
-	notPinned := func(r row) bool { return r.behavior != "Pinned" }
-	type stage struct {
-		query query
-		takes func(row) bool
-	}
-	stages := []stage{
+	searches := []search{
 		{ // New runs have no versioning attributes until a task completes.
-			query{precise: ownRuns.precise + " AND " + behaviorAttribute + " IS NULL", plain: ownRuns.plain, hint: openStatus},
-			func(r row) bool { return r.behavior == "" },
+			query: query{precise: ownRuns.precise + " AND " + behaviorAttribute + " IS NULL", plain: ownRuns.plain, hint: openStatus},
+			takes: func(r row) bool { return r.behavior == "" },
 		},
 		{
-			query{precise: ownRuns.precise + " AND " + behaviorAttribute + `!="Pinned"`, plain: ownRuns.plain, hint: openStatus},
-			func(r row) bool { return r.behavior != "" && notPinned(r) },
+			query: query{precise: ownRuns.precise + " AND " + behaviorAttribute + `!="Pinned"`, plain: ownRuns.plain, hint: openStatus},
+			takes: func(r row) bool { return r.behavior != "" && r.behavior != "Pinned" },
 		},
 	}
 	if slices.ContainsFunc(queues, func(q incident.Queue) bool { return q.Type == incident.ActivityQueue }) {
 		// Any workflow may send an activity to any queue.
-		stages = append(stages, stage{query{precise: isRunning, plain: isRunning}, func(r row) bool {
+		searches = append(searches, search{query: query{precise: isRunning, plain: isRunning}, takes: func(r row) bool {
 			listed := own == "" || slices.ContainsFunc(queues, func(q incident.Queue) bool { return q.Name == r.TaskQueue })
-			return !listed || !notPinned(r)
+			return !listed || r.behavior == "Pinned"
 		}})
 	}
-	for _, s := range stages {
-		var stopped bool
-		err := (&asker{Client: c}).each(ctx, s.query, maxPage/4, func(r row) error {
-			if !s.takes(r) {
-				return nil
-			}
-			err := each(r.Run)
-			stopped = errors.Is(err, ErrStop)
-			return err
-		})
+	for _, s := range searches {
+		s.pageSize = maxPage / 4
+		stopped, err := (&asker{Client: c}).search(ctx, s, each)
 		if err != nil || stopped {
 			return err
 		}
@@ -98,4 +85,12 @@ func (c *Client) UnstartedQueues(ctx context.Context, grace time.Duration) (queu
 			pages = a.list(ctx, unstarted.and("TaskQueue NOT IN "+list(named)), pagesOf(smallPage))
 		}
 	}
+}
+
+// CountRouted counts the running workflows of a queue that are not pinned. It is 0 for a name that no query can match.
+func (c *Client) CountRouted(ctx context.Context, q incident.Queue) (int64, error) {
+	if !matchable(q.Name) {
+		return 0, nil
+	}
+	return (&asker{Client: c, plain: true}).count(ctx, query{plain: RoutedQuery([]incident.Queue{q})})
 }

@@ -2,13 +2,11 @@ package temporal
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
-	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/workflowservice/v1"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"google.golang.org/grpc/codes"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -20,33 +18,14 @@ type ActivityUnderWay struct {
 	Version incident.Version
 }
 
-// ActivitiesUnderWay makes no call for a run whose description shows that it has none.
-func (c *Client) ActivitiesUnderWay(ctx context.Context, e *Execution) (activities []ActivityUnderWay, err error) {
-	started := slices.ContainsFunc(e.Tasks, func(t Task) bool { return t.Started && t.Queue.Type == incident.ActivityQueue })
-	if !started && len(e.PausedActivities) == 0 {
-		return nil, nil
+// underWay reports false for an activity that waits, or that an unversioned worker has.
+func underWay(a *workflowpb.PendingActivityInfo) (ActivityUnderWay, bool) {
+	v := versionOf(a.GetLastDeploymentVersion())
+	if v.BuildID == "" {
+		v, _ = parseVersion(a.GetLastWorkerDeploymentVersion()) //nolint:staticcheck // Older servers fill in only this.
 	}
-	var resp *workflowservice.DescribeWorkflowExecutionResponse
-	err = c.call(about(ctx, e.WorkflowID), execution, "DescribeWorkflowExecution", func(ctx context.Context, s service) (err error) {
-		resp, err = s.DescribeWorkflowExecution(ctx, &workflowservice.DescribeWorkflowExecutionRequest{
-			Namespace: c.target.Namespace, Execution: &commonpb.WorkflowExecution{WorkflowId: e.WorkflowID, RunId: e.RunID},
-		})
-		return err
-	})
-	if IsNotFound(err) {
-		return nil, nil
-	}
-	for _, a := range resp.GetPendingActivities() {
-		v := versionOf(a.GetLastDeploymentVersion())
-		if v.BuildID == "" {
-			v, _ = parseVersion(a.GetLastWorkerDeploymentVersion()) //nolint:staticcheck // Older servers fill in only this.
-		}
-		waits := a.GetState() == enumspb.PENDING_ACTIVITY_STATE_SCHEDULED || a.GetState() == enumspb.PENDING_ACTIVITY_STATE_PAUSED
-		if !waits && v.BuildID != "" {
-			activities = append(activities, ActivityUnderWay{Type: a.GetActivityType().GetName(), Version: v})
-		}
-	}
-	return activities, err
+	waits := a.GetState() == enumspb.PENDING_ACTIVITY_STATE_SCHEDULED || a.GetState() == enumspb.PENDING_ACTIVITY_STATE_PAUSED
+	return ActivityUnderWay{Type: a.GetActivityType().GetName(), Version: v}, !waits && v.BuildID != ""
 }
 
 // ListVisitors streams the open runs that have completed a task on one of the versions, and are

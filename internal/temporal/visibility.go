@@ -187,3 +187,30 @@ func (a *asker) page(ctx context.Context, q query, size int, token []byte) (rows
 func (a *asker) each(ctx context.Context, q query, size int, visit func(row) error) error {
 	return a.list(ctx, q, pagesOf(size)).each(visit)
 }
+
+// search is one of several listings that together stream one set of runs.
+type search struct {
+	query    query
+	pageSize int
+	// takes chooses among the rows, and maxRows ends the listing early unless it is 0.
+	takes   func(row) bool
+	maxRows int
+}
+
+// search streams the runs that s takes. Stopped says that each returned ErrStop, so that no further search is wanted.
+func (a *asker) search(ctx context.Context, s search, each func(incident.Run) error) (stopped bool, err error) {
+	rows := 0
+	err = a.each(ctx, s.query, s.pageSize, func(r row) error {
+		rows++
+		if s.maxRows > 0 && rows > s.maxRows {
+			return ErrStop
+		}
+		if !s.takes(r) {
+			return nil
+		}
+		err := each(r.Run)
+		stopped = errors.Is(err, ErrStop)
+		return err
+	})
+	return stopped, err
+}

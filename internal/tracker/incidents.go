@@ -59,7 +59,7 @@ func (t *Tracker) Raise(ctx context.Context, finding incident.Finding) {
 	if finding.Kind.Pinned() {
 		t.continueIncidents(findings)
 	}
-	t.situate(ctx, findings, finding.Kind == incident.AtRisk)
+	t.addSituations(ctx, findings, finding.Kind == incident.AtRisk)
 	t.changeNow(ctx, findings[0].ID, func(i incident.Incident) incident.Incident {
 		if findings[0].Lifeboat = t.lifeboatOf(findings[0].ID).Lifeboat; finding.Deadlock {
 			findings[0].Lifeboat = t.standingBy(finding)

@@ -23,7 +23,7 @@ func (t *Tracker) SetLifeboat(ctx context.Context, id string, report incident.Li
 	if known.Open() && t.situations != nil {
 		readCtx, cancel := context.WithTimeout(ctx, firstReadTimeout)
 		defer cancel()
-		situation, _ = t.situations.Round()(readCtx, known.Finding, deadlock) // What fails is read again in its turn.
+		situation, _ = t.situations.NewReading()(readCtx, known.Finding, deadlock) // What fails is read again in its turn.
 	}
 	t.changeNow(ctx, report.IncidentID, func(i incident.Incident) incident.Incident {
 		if situation != nil {

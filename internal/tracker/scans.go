@@ -35,7 +35,7 @@ func (t *Tracker) Scanned(ctx context.Context, scan incident.Scan, teardowns Tea
 	}
 	held := t.resolvable(scan, teardowns)
 	findings := t.attribute(scan.Findings)
-	t.situate(ctx, findings, false)
+	t.addSituations(ctx, findings, false)
 	at := now()
 
 	t.mu.Lock()
@@ -104,7 +104,7 @@ func (t *Tracker) Found(ctx context.Context, scan incident.Scan) {
 	if len(news) == 0 {
 		return
 	}
-	t.situate(ctx, news, false)
+	t.addSituations(ctx, news, false)
 
 	t.mu.Lock()
 	at := now()

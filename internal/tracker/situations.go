@@ -17,20 +17,20 @@ type Situations interface {
 	ObjectOf(incident.Finding) *incident.Object
 	// HasLeft reports whether a finding's object lives, and uses another Temporal namespace now.
 	HasLeft(incident.Finding) bool
-	// Glance makes no call. It may return nil.
-	Glance(incident.Finding) *incident.Situation
-	Round() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error)
+	// CachedSituation makes no call. It may return nil.
+	CachedSituation(incident.Finding) *incident.Situation
+	NewReading() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error)
 }
 
-// situate gives a situation to each finding that would open an incident or change its kind,
-// so that its first message is true. A teardown that is in a hurry only gets a glance.
-func (t *Tracker) situate(ctx context.Context, findings []incident.Finding, hurried bool) {
+// addSituations gives a situation to each finding that would open an incident or change its kind,
+// so that its first message is true. With cacheOnly, a Terminating object costs no call.
+func (t *Tracker) addSituations(ctx context.Context, findings []incident.Finding, cacheOnly bool) {
 	if t.situations == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstReadTimeout)
 	defer cancel()
-	read := t.situations.Round()
+	read := t.situations.NewReading()
 	for n := range findings {
 		f := &findings[n]
 		t.mu.Lock()
@@ -43,17 +43,17 @@ func (t *Tracker) situate(ctx context.Context, findings []incident.Finding, hurr
 		if known || f.Deployment == "" {
 			continue
 		}
-		if f.Kubernetes = t.situations.Glance(*f); hurried && f.Phase().Terminating() {
+		if f.Kubernetes = t.situations.CachedSituation(*f); cacheOnly && f.Phase().Terminating() {
 			continue
 		}
 		if s, err := read(ctx, *f, deadlock); err == nil {
 			f.Kubernetes = s
-			t.situated(f.ID, s)
+			t.setSituation(f.ID, s)
 		}
 	}
 }
 
-func (t *Tracker) situated(id string, s *incident.Situation) {
+func (t *Tracker) setSituation(id string, s *incident.Situation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.change(id, func(i incident.Incident) incident.Incident { return i.Situated(s, now()) })
@@ -104,10 +104,10 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 	}
 	t.mu.Unlock()
 
-	read, tried := t.situations.Round(), map[string]time.Time{}
+	read, tried := t.situations.NewReading(), map[string]time.Time{}
 	for _, f := range open {
-		glance := t.situations.Glance(f)
-		if tried[f.ID] = lastRead[f.ID]; glance == nil || time.Since(lastRead[f.ID]) < t.readInterval(f, glance, deadlocked[f.ID]) {
+		cached := t.situations.CachedSituation(f)
+		if tried[f.ID] = lastRead[f.ID]; cached == nil || time.Since(lastRead[f.ID]) < t.readInterval(f, cached, deadlocked[f.ID]) {
 			continue
 		}
 		tried[f.ID] = time.Now()
@@ -116,7 +116,7 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 			break
 		}
 		if t.logFailure(err, "could not read the state of a deployment; its advice may be out of date"); err == nil {
-			t.situated(f.ID, s)
+			t.setSituation(f.ID, s)
 			t.wake()
 			t.writer.Wake()
 		}
@@ -125,12 +125,12 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 }
 
 // readInterval is short while the cache disagrees with the incident.
-func (t *Tracker) readInterval(f incident.Finding, glance *incident.Situation, deadlock bool) time.Duration {
-	known, glanced := f.Phase(), glance.Phase
+func (t *Tracker) readInterval(f incident.Finding, cached *incident.Situation, deadlock bool) time.Duration {
+	known, cachedPhase := f.Phase(), cached.Phase
 	switch {
-	case f.AwaitsSiblings() != (len(glance.Siblings) > 0):
+	case f.AwaitsSiblings() != (len(cached.Siblings) > 0):
 		fallthrough
-	case glanced.Terminating() != known.Terminating(), (glanced == incident.Live) != (known == incident.Live), deadlock && known == incident.Deleting:
+	case cachedPhase.Terminating() != known.Terminating(), (cachedPhase == incident.Live) != (known == incident.Live), deadlock && known == incident.Deleting:
 		return t.options.Timing.CachePoll / 2
 	case known.Terminating():
 		return t.options.Timing.Retry

@@ -73,7 +73,7 @@ func (x *explainer) suggest(command incident.Command) { x.Commands = append(x.Co
 func (x *explainer) explainClosed(ctx context.Context) {
 	x.conclude(Closed, "The run is not stuck: it has ended as %s.", x.Status)
 	if pinned := PinOf(x.run); pinned.BuildID != "" {
-		queue := QueuesOf(x.run)[0]
+		queue := queuesOf(x.run)[0]
 		state, err := x.observer.Observe(ctx, pinned, []incident.Queue{queue})
 		const needed = " Queries to it still need the workers of version %s, %s."
 		switch {

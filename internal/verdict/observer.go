@@ -106,14 +106,14 @@ func (o *Observer) Judge(ctx context.Context, e *temporal.Execution, only []inci
 	if e == nil || !e.Open() {
 		return Judge(e, State{}), nil
 	}
-	queues := slices.DeleteFunc(QueuesOf(e), func(q incident.Queue) bool { return only != nil && !slices.Contains(only, q) })
+	queues := slices.DeleteFunc(queuesOf(e), func(q incident.Queue) bool { return only != nil && !slices.Contains(only, q) })
 	state, err := o.Observe(ctx, PinOf(e), queues)
 	if err != nil {
 		return Verdict{}, err
 	}
 	// A description can be trusted when it says that no worker is there. For any other
 	// verdict on a run with a workflow task, it hides too much: see temporal.Stall.
-	if v := Judge(e, state); (v.Status == Stuck && !e.FailsReplay) || !slices.Contains(queues, QueuesOf(e)[0]) {
+	if v := Judge(e, state); (v.Status == Stuck && !e.FailsReplay) || !slices.Contains(queues, queuesOf(e)[0]) {
 		return v, nil
 	}
 	err = o.client.ReadStall(ctx, e)

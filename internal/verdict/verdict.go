@@ -104,7 +104,7 @@ func Judge(e *temporal.Execution, s State) Verdict {
 	failing := retried && !e.Stall.LeftBehind()
 
 	var v Verdict
-	for _, q := range QueuesOf(e) {
+	for _, q := range queuesOf(e) {
 		v.Routes = append(v.Routes, s.Routes(q, pinned)...)
 	}
 	for _, r := range v.Routes {
@@ -152,7 +152,7 @@ func Judge(e *temporal.Execution, s State) Verdict {
 // servesUnregistered reports whether workers of a run's deleted version take its tasks all the
 // same. Their polls alone do not show that: those that the server refuses are listed too.
 func (s State) servesUnregistered(e *temporal.Execution) bool {
-	q := QueuesOf(e)[0]
+	q := queuesOf(e)[0]
 	since := waitingOn(e, q)
 	return s.Queues[q] != nil && s.Queues[q].Pollers[e.Version] > 0 && (since.IsZero() || s.Now.Sub(since) < pickUpTime)
 }
@@ -165,8 +165,8 @@ func PinOf(e *temporal.Execution) incident.Version {
 	return e.Version
 }
 
-// QueuesOf returns a run's workflow queue, and those of its pending activities.
-func QueuesOf(e *temporal.Execution) []incident.Queue {
+// queuesOf returns a run's workflow queue, and those of its pending activities.
+func queuesOf(e *temporal.Execution) []incident.Queue {
 	queues := []incident.Queue{{Name: e.TaskQueue, Type: incident.WorkflowQueue}}
 	for _, task := range e.Tasks {
 		if !slices.Contains(queues, task.Queue) {

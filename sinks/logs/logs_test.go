@@ -62,13 +62,6 @@ func TestDocumentedLogKeysAreTheCodes(t *testing.T) {
 	assert.Equal(t, keys, documented(t, "Log keys", "`(\\w+)`"))
 }
 
-func TestStdoutReportsAFailedWrite(t *testing.T) {
-	closed, err := os.Create(t.TempDir() + "/log")
-	require.NoError(t, err)
-	require.NoError(t, closed.Close())
-	assert.ErrorIs(t, NewStdout(NewLogger(closed), "").Send(t.Context(), incident.Audit{Event: incident.EventStranded}), os.ErrClosed)
-}
-
 func newOTLP(t *testing.T, variables ...string) (*OTLP, error) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {

@@ -129,7 +129,7 @@ func TestFailedWriteCountsAsBlockedAndIsResumed(t *testing.T) {
 		time.Sleep(writeBackoff.Max)
 
 		var whole bytes.Buffer
-		require.NoError(t, NewStdout(NewLogger(&whole), "").Send(t.Context(), completed("a")))
+		require.NoError(t, NewOutput(&whole).Sink("").Send(t.Context(), completed("a")))
 		assert.Equal(t, []string{strings.TrimSpace(whole.String())}, stdout.lines())
 	})
 }

@@ -21,23 +21,15 @@ func newHandler(w io.Writer) slog.Handler { return slog.NewJSONHandler(w, nil) }
 
 // Stdout is the sink that writes to the daemon's log.
 type Stdout struct {
-	// One of handler and output is set.
-	handler slog.Handler
 	output  *Output
 	cluster string
-}
-
-// NewStdout returns a sink that shares the logger's output, and blocks when that does.
-// For a logger that writes to an Output, use its Sink.
-func NewStdout(logger *slog.Logger, cluster string) *Stdout {
-	return &Stdout{handler: logger.Handler(), cluster: cluster}
 }
 
 // Sink returns a sink that waits a short time for each line, and none while stdout is blocked.
 func (o *Output) Sink(cluster string) *Stdout { return &Stdout{output: o, cluster: cluster} }
 
 // Blocked reports whether Send would fail at once.
-func (s *Stdout) Blocked() bool { return s.output != nil && s.output.BlockedFor() > 0 }
+func (s *Stdout) Blocked() bool { return s.output.BlockedFor() > 0 }
 
 // Name implements sinks.Sink.
 func (*Stdout) Name() string { return "log" }
@@ -56,9 +48,6 @@ func (s *Stdout) Send(ctx context.Context, audit incident.Audit) error {
 }
 
 func (s *Stdout) write(ctx context.Context, record slog.Record) error {
-	if s.output == nil {
-		return s.handler.Handle(ctx, record)
-	}
 	var text bytes.Buffer
 	if err := newHandler(&text).Handle(ctx, record); err != nil {
 		return err

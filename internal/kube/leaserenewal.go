@@ -24,7 +24,7 @@ func AnnounceDaemon(ctx context.Context, leases coordinationclient.LeaseInterfac
 	backoff := retry.Backoff{First: time.Second, Max: interval}
 	seconds := int32(min(math.Ceil(interval.Seconds())*renewalsPerLife, math.MaxInt32))
 	for failed := 0; ctx.Err() == nil; {
-		wait, err := renewIfDue(ctx, leases, seconds)
+		wait, err := renewLeaseIfDue(ctx, leases, seconds)
 		failures.Warn(ctx, logger, err, "could not renew the Lease, by which pinwatch incidents knows that a daemon is at work; retrying")
 		if err == nil {
 			failed = 0
@@ -36,31 +36,31 @@ func AnnounceDaemon(ctx context.Context, leases coordinationclient.LeaseInterfac
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewalPatience)
 	defer cancel()
-	if lease, err := read(ctx, leases); err == nil && !held(lease) {
-		_ = write(ctx, leases, lease, ReleasedLeaseSeconds) // At worst it runs out.
+	if lease, err := getLease(ctx, leases); err == nil && !leaseIsHeld(lease) {
+		_ = writeLease(ctx, leases, lease, ReleasedLeaseSeconds) // At worst it runs out.
 	}
 }
 
-// renewIfDue returns when to look again. It leaves alone a Lease that an elected daemon holds.
-func renewIfDue(ctx context.Context, leases coordinationclient.LeaseInterface, seconds int32) (time.Duration, error) {
-	lease, err := read(ctx, leases)
+// renewLeaseIfDue returns when to look again. It leaves alone a Lease that an elected daemon holds.
+func renewLeaseIfDue(ctx context.Context, leases coordinationclient.LeaseInterface, seconds int32) (time.Duration, error) {
+	lease, err := getLease(ctx, leases)
 	if errors.Is(err, ErrNoLease) {
 		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: LeaseName}}
 	} else if err != nil {
 		return 0, err
 	}
 	life := time.Duration(seconds) * time.Second
-	wait := remaining(lease)
-	if !held(lease) {
+	wait := leaseRemaining(lease)
+	if !leaseIsHeld(lease) {
 		wait -= life - life/renewalsPerLife
 	}
 	if wait > 0 {
 		return wait, nil
 	}
-	return life / renewalsPerLife, write(ctx, leases, lease, seconds)
+	return life / renewalsPerLife, writeLease(ctx, leases, lease, seconds)
 }
 
-func write(ctx context.Context, leases coordinationclient.LeaseInterface, lease *coordinationv1.Lease, seconds int32) (err error) {
+func writeLease(ctx context.Context, leases coordinationclient.LeaseInterface, lease *coordinationv1.Lease, seconds int32) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	lease.Spec.HolderIdentity = nil

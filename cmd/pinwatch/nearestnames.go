@@ -8,14 +8,14 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// maxEdits bounds a typo, however long the name.
-const maxEdits = 3
+// maxTypoEdits bounds a typo, however long the name.
+const maxTypoEdits = 3
 
-// nearest returns, in order, the names that a person who typed one most likely meant. It is empty if none is near.
-func nearest(typed string, names []string) (best []string) {
+// nearestNames returns, in order, the names that a person who typed one most likely meant. It is empty if none is near.
+func nearestNames(typed string, names []string) (best []string) {
 	var least int
 	for _, name := range names {
-		switch d, near := distance(strings.ToLower(typed), strings.ToLower(name)); {
+		switch d, near := nameDistance(strings.ToLower(typed), strings.ToLower(name)); {
 		case !near:
 		case len(best) == 0 || d < least:
 			best, least = []string{name}, d
@@ -27,8 +27,8 @@ func nearest(typed string, names []string) (best []string) {
 	return slices.Compact(best)
 }
 
-// distance ranks the usual mistakes, the likeliest first.
-func distance(typed, name string) (d int, near bool) {
+// nameDistance ranks the usual mistakes, the likeliest first.
+func nameDistance(typed, name string) (d int, near bool) {
 	rest, shortened := strings.CutPrefix(name, typed)
 	switch {
 	case typed == name:
@@ -42,5 +42,5 @@ func distance(typed, name string) (d int, near bool) {
 	}
 	edits := min(levenshtein.ComputeDistance(typed, name), levenshtein.ComputeDistance(typed, path.Base(name)))
 	// v2 is no typo of v1, and a long prefix does not make prod/mailer one of prod/crawler.
-	return 3 + edits, edits <= min(maxEdits, (len(path.Base(typed))+1)/4)
+	return 3 + edits, edits <= min(maxTypoEdits, (len(path.Base(typed))+1)/4)
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
-// maxNamed bounds the siblings and the obstacles that a situation names.
-const maxNamed = 3
+// maxNamedInSituation bounds the siblings and the obstacles that a situation names.
+const maxNamedInSituation = 3
 
-// ClusterReader reads situations.
+// ClusterReader reads what Kubernetes shows of a finding's deployment. It implements Situations.
 type ClusterReader struct {
 	Config         config.Kubernetes
 	StateNamespace string
@@ -38,7 +38,7 @@ func (r ClusterReader) placeOf(t *kube.TWD, f incident.Finding) targets.Place {
 // ObjectOf returns the TWD that is known to have a finding's deployment, or nil. That TWD gets Events with workflow IDs.
 func (r ClusterReader) ObjectOf(f incident.Finding) *incident.Object {
 	for _, t := range r.TWDs.Named(f.Deployment) {
-		// A TWD may name another namespace's deployment, but does not get its Events that way.
+		// Ignore a TWD that names another namespace's deployment.
 		if !incident.DeploymentName(f.Deployment).ForeignTo(t.Namespace) && r.placeOf(t, f) == targets.Here {
 			return new(t.Object())
 		}
@@ -64,19 +64,19 @@ func (r ClusterReader) namesakes(f incident.Finding) []*kube.TWD {
 	})
 }
 
-// Glance returns what the cache shows, with no call, or nil while it is not filled.
+// CachedSituation returns what the cache shows, with no call, or nil while it is not filled.
 // Every Terminating object counts as Deleting.
-func (r ClusterReader) Glance(f incident.Finding) *incident.Situation {
+func (r ClusterReader) CachedSituation(f incident.Finding) *incident.Situation {
 	if !r.TWDs.Synced() {
 		return nil
 	}
 	s, name := &incident.Situation{}, incident.DeploymentName(f.Deployment)
-	// A TWD may name another namespace's deployment, but does not get to speak for it that way.
+	// Ignore a TWD that names another namespace's deployment.
 	candidates := slices.DeleteFunc(r.TWDs.Named(f.Deployment), func(t *kube.TWD) bool {
 		return name.ForeignTo(t.Namespace) || r.placeOf(t, f) == targets.Elsewhere
 	})
 	if o := f.Object; o != nil {
-		if !r.sees(o.Namespace) {
+		if !r.watches(o.Namespace) {
 			return s
 		}
 		s.Phase, s.Namespace, s.Siblings = incident.Gone, o.Namespace, r.siblings(o)
@@ -101,8 +101,8 @@ func (r ClusterReader) Glance(f incident.Finding) *incident.Situation {
 	return s
 }
 
-// sees reports whether the lack of a TWD in the cache shows that it is gone.
-func (r ClusterReader) sees(namespace string) bool {
+// watches reports whether the lack of a TWD in the cache shows that it is gone.
+func (r ClusterReader) watches(namespace string) bool {
 	return kube.InScope(r.Config.Namespaces, namespace) &&
 		!slices.ContainsFunc(kube.TWDKinds, func(k kube.Kind) bool { return r.TWDs.Forbidden(k, namespace) })
 }
@@ -114,15 +114,15 @@ func (r ClusterReader) siblings(o *incident.Object) (names []string) {
 		}
 	}
 	slices.Sort(names)
-	return names[:min(len(names), maxNamed)]
+	return names[:min(len(names), maxNamedInSituation)]
 }
 
-// Round returns a function that reads a whole situation, or fails. It lists each namespace's Deployments once.
+// NewReading returns a function that reads a whole situation, or fails. It lists each namespace's Deployments once.
 // Deadlock says that the teardown has seen the worker controller wait for the deployment's pollers.
-func (r ClusterReader) Round() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
+func (r ClusterReader) NewReading() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
 	listings := map[string]func() (kube.Workers, error){}
 	return func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
-		s := r.Glance(f)
+		s := r.CachedSituation(f)
 		if s == nil {
 			return nil, errors.New("the WorkerDeployments have not been listed yet")
 		}
@@ -168,13 +168,13 @@ func (r ClusterReader) readRevival(ctx context.Context, f incident.Finding, s *i
 	case err != nil || ctx.Err() != nil:
 		return cmp.Or(err, ctx.Err())
 	case len(revival.Obstacles) > 0:
-		s.Revival, s.Obstacle = incident.RevivalBlocked, strings.Join(revival.Obstacles[:min(len(revival.Obstacles), maxNamed)], "; ")
+		s.Revival, s.Obstacle = incident.RevivalBlocked, strings.Join(revival.Obstacles[:min(len(revival.Obstacles), maxNamedInSituation)], "; ")
 	case len(revival.Unverified) > 0:
 		s.Revival = incident.RevivalUnverified
 	default:
 		s.Revival = incident.RevivalPossible
 	}
-	if s.Phase == "" && r.sees(revival.Deployments[0].Namespace) { // Only a TWD's Deployments leave a template.
+	if s.Phase == "" && r.watches(revival.Deployments[0].Namespace) { // Only a TWD's Deployments leave a template.
 		s.Phase, s.Namespace = incident.Gone, revival.Deployments[0].Namespace
 	}
 	return nil

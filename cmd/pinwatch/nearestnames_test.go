@@ -20,6 +20,6 @@ func TestNearestTellsMistakesFromOtherNames(t *testing.T) {
 		"v3":              nil,
 		"prod/indexer":    nil,
 	} {
-		assert.Equal(t, want, nearest(typed, names), typed)
+		assert.Equal(t, want, nearestNames(typed, names), typed)
 	}
 }
