@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
@@ -16,17 +15,11 @@ const maxDescribed = 200
 
 // describe returns runs that were listed as open as they are now, in order, with nil for one that is gone.
 func (s *scan) describe(ctx context.Context, runs []incident.Run) ([]*temporal.Execution, error) {
-	described := make([]*temporal.Execution, len(runs))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for i, run := range runs {
-		group.Go(func() (err error) {
-			described[i], err = s.client.DescribeRun(ctx, run.WorkflowID, run.RunID)
-			s.compareWithRow(described[i])
-			return err
-		})
-	}
-	return described, group.Wait()
+	return reconcile.TryMap(ctx, runs, parallelism, func(ctx context.Context, run incident.Run) (*temporal.Execution, error) {
+		e, err := s.client.DescribeRun(ctx, run.WorkflowID, run.RunID)
+		s.compareWithRow(e)
+		return e, err
+	})
 }
 
 // survey is what is known of the runs pinned to a version. Visibility lags, so

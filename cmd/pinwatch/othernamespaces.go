@@ -6,8 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -44,18 +43,11 @@ func versionedNamespaces(ctx context.Context, client *temporal.Client) (found []
 func suggestOtherNamespaces(ctx context.Context, client *temporal.Client, typed string) (exact, near []string) {
 	namespaces, _ := client.Neighbours(ctx)
 	slices.Sort(namespaces)
-	found := make([][]string, len(namespaces))
-	var group errgroup.Group
-	group.SetLimit(namespacesAtOnce)
-	for i, namespace := range namespaces {
-		group.Go(func() error {
-			neighbour := client.Neighbour(namespace)
-			defer neighbour.Close()
-			found[i] = nearestNames(typed, listedDeployments(ctx, neighbour))
-			return nil
-		})
-	}
-	_ = group.Wait()
+	found := reconcile.Map(namespaces, namespacesAtOnce, func(namespace string) []string {
+		neighbour := client.Neighbour(namespace)
+		defer neighbour.Close()
+		return nearestNames(typed, listedDeployments(ctx, neighbour))
+	})
 	for i, names := range found {
 		if slices.Contains(names, typed) {
 			exact = append(exact, text.Shell("-n", namespaces[i]))

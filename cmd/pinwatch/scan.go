@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/detector"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
+	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 func newScanCommand() *cobra.Command {
@@ -46,20 +47,15 @@ if no namespace was chosen and the deployments may be in another.`,
 			if err != nil {
 				return err
 			}
+			defer closeAll(clients)
 			ctx, cancel := connection.context(cmd)
 			defer cancel()
 
-			scans := make([]scanned, len(clients))
-			var group sync.WaitGroup
-			for i, client := range clients {
-				defer client.Close()
-				group.Go(func() {
-					result := detector.Scan(ctx, client, options)
-					result.Err = connection.withNamespaceConfirmed(ctx, client, result.Err)
-					scans[i] = scanned{client: client, Scan: result, notChecked: notChecked(result, options)}
-				})
-			}
-			group.Wait()
+			scans := reconcile.Map(clients, len(clients), func(client *temporal.Client) scanned {
+				result := detector.Scan(ctx, client, options)
+				result.Err = connection.withNamespaceConfirmed(ctx, client, result.Err)
+				return scanned{client: client, Scan: result, notChecked: notChecked(result, options)}
+			})
 			return report.print(ctx, cmd.OutOrStdout(), scans, connection.carried(), "No stranded workflows")
 		},
 	}

@@ -341,3 +341,9 @@ func explainStop(ctx context.Context, err error) error {
 	}
 	return err
 }
+
+func closeAll(clients []*temporal.Client) {
+	for _, client := range clients {
+		client.Close()
+	}
+}

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/inventory"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -66,19 +66,15 @@ deployments may be in another.`,
 			if err != nil {
 				return err
 			}
+			defer closeAll(clients)
 			ctx, cancel := connection.context(cmd)
 			defer cancel()
 
-			inventories := make([]inventory.Inventory, len(clients))
-			var group sync.WaitGroup
-			for i, client := range clients {
-				defer client.Close()
-				group.Go(func() {
-					inventories[i] = inventory.Take(ctx, client, options)
-					inventories[i].Err = connection.withNamespaceConfirmed(ctx, client, inventories[i].Err)
-				})
-			}
-			group.Wait()
+			inventories := reconcile.Map(clients, len(clients), func(client *temporal.Client) inventory.Inventory {
+				taken := inventory.Take(ctx, client, options)
+				taken.Err = connection.withNamespaceConfirmed(ctx, client, taken.Err)
+				return taken
+			})
 			report := newVersionsReport(ctx, inventories, limit, connection.carried())
 			if options.Deployment != "" && report.Complete && len(report.Deployments)+len(report.Versions)+len(report.Overrides) == 0 {
 				report.fail(clients[0].Target(), fmt.Errorf("there is no deployment %s, and no run is pinned to one. %s", options.Deployment,

@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -99,17 +98,5 @@ func (r Report) WriteText(w io.Writer) error {
 	return err
 }
 
-// eachAtOnce maps items in order, a few at a time, so that timeouts do not add up.
-func eachAtOnce[In, Out any](items []In, f func(In) Out) []Out {
-	results, slots := make([]Out, len(items)), make(chan struct{}, 16)
-	var running sync.WaitGroup
-	for i, item := range items {
-		slots <- struct{}{}
-		running.Go(func() {
-			defer func() { <-slots }()
-			results[i] = f(item)
-		})
-	}
-	running.Wait()
-	return results
-}
+// checksAtOnce keeps timeouts from adding up.
+const checksAtOnce = 16

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -60,7 +61,7 @@ func (d Doctor) lifeboats(ctx context.Context, found discovered) []Check {
 	}
 	objects := d.readPodObjects(ctx, versions)
 	overBudget := objects.overBudget()
-	obstacles := eachAtOnce(versions, func(v *version) []obstacle {
+	obstacles := reconcile.Map(versions, checksAtOnce, func(v *version) []obstacle {
 		found := append(d.templateObstacles(ctx, v), objects.obstacles(v)...)
 		if objects.anyKeptFor(v) {
 			found = append(found, overBudget[v.site.Tenant]...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 )
 
@@ -35,7 +36,7 @@ func (d Doctor) readPodObjects(ctx context.Context, versions []*version) podObje
 	objects := podObjects{}
 	readAll := func(wanted map[podObject]bool) {
 		names := slices.Collect(maps.Keys(wanted))
-		for i, r := range eachAtOnce(names, func(o podObject) reading { return d.readPodObject(ctx, o) }) {
+		for i, r := range reconcile.Map(names, checksAtOnce, func(o podObject) reading { return d.readPodObject(ctx, o) }) {
 			objects[names[i]] = r
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
@@ -95,7 +96,7 @@ func (d Doctor) rights(ctx context.Context) []Check {
 
 // rightsInEach takes no namespaces to mean all of them.
 func (d Doctor) rightsInEach(ctx context.Context, subjectPrefix string, namespaces []string, needs []need) []Check {
-	return slices.Concat(eachAtOnce(kube.Scope(namespaces), func(namespace string) []Check {
+	return slices.Concat(reconcile.Map(kube.Scope(namespaces), checksAtOnce, func(namespace string) []Check {
 		subject := "namespace " + namespace
 		if namespace == metav1.NamespaceAll {
 			subject = "all namespaces"

@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -58,7 +59,7 @@ func (d Doctor) targets(ctx context.Context, found discovered) []Check {
 	if len(all) == 0 {
 		return []Check{{areaTargets, "targets", Warning, "none is known, so nothing is scanned", "list one under targets, or create a worker deployment"}}
 	}
-	checks := eachAtOnce(all, func(a *access) Check { return a.check(ctx) })
+	checks := reconcile.Map(all, checksAtOnce, func(a *access) Check { return a.check(ctx) })
 	for _, site := range slices.DeleteFunc(found.tornDown, func(s targets.Site) bool { return registry.ClientToChange(s) != nil }) {
 		checks = append(checks, Check{areaTargets, "deployment " + site.Deployment, Warning,
 			"cannot be torn down: configured credentials change only deployments named " + site.Tenant + "/…",

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -59,24 +58,23 @@ func (t *taking) holdersOf(ctx context.Context, v Version, census temporal.Censu
 	}
 	// The newest runs have the latest timeouts, and a chain's run is always young.
 	oldest := census.Oldest[:min(len(census.Oldest), t.Sample)]
+	isAmongOldest := func(run temporal.Sampled) bool {
+		return slices.ContainsFunc(oldest, func(old temporal.Sampled) bool { return old.RunID == run.RunID })
+	}
 	sample := slices.Clone(oldest)
 	for _, run := range census.Newest[max(len(census.Newest)-t.Sample, 0):] {
-		if !slices.ContainsFunc(oldest, func(old temporal.Sampled) bool { return old.RunID == run.RunID }) {
+		if !isAmongOldest(run) {
 			sample = append(sample, run)
 		}
 	}
-	described := make([]*Holder, len(sample))
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for i, run := range sample {
-		group.Go(func() (err error) {
-			if described[i], err = t.describe(groupCtx, v.Version, run.Run, i < len(oldest)); temporal.IsNotFound(err) {
-				described[i], err = nil, nil
-			}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+	described, err := reconcile.TryMap(ctx, sample, parallelism, func(ctx context.Context, run temporal.Sampled) (*Holder, error) {
+		holder, err := t.describe(ctx, v.Version, run.Run, isAmongOldest(run))
+		if temporal.IsNotFound(err) {
+			return nil, nil
+		}
+		return holder, err
+	})
+	if err != nil {
 		return nil, err
 	}
 	h.Sampled = int64(len(sample)) < census.Count

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 )
 
 // Outcome is what became of one run.
@@ -52,20 +52,15 @@ func (p *Plan) Execute(ctx context.Context, wait time.Duration, done func(*Entry
 	if err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(parallelism)
+	atOnce := parallelism
 	if p.irreversible() {
-		group.SetLimit(1)
+		atOnce = 1
 	}
-	for _, e := range rest {
-		group.Go(func() error {
-			if ctx.Err() == nil && !x.hopeless() {
-				x.rescue(ctx, e)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
+	reconcile.Each(rest, atOnce, func(e *Entry) {
+		if ctx.Err() == nil && !x.hopeless() {
+			x.rescue(ctx, e)
+		}
+	})
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("stopped part way; run the same command again to finish: %w", context.Cause(ctx))

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -36,25 +35,23 @@ func FindLeft(ctx context.Context, client *temporal.Client, runs []incident.Run,
 		runs = append(runs, run)
 		return nil
 	})
-	found, seen := make([]Left, len(runs)), map[string]bool{}
-	origins := temporal.NewOrigins(client)
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for i, run := range runs {
-		if seen[run.RunID] {
-			continue
+	seen := map[string]bool{}
+	var distinct []incident.Run
+	for _, run := range runs {
+		if !seen[run.RunID] {
+			seen[run.RunID] = true
+			distinct = append(distinct, run)
 		}
-		seen[run.RunID] = true
-		group.Go(func() error {
-			e, err := client.DescribeRun(ctx, run.WorkflowID, run.RunID)
-			if e != nil && e.Open() && e.Override != (temporal.Override{}) && !e.Override.OneTime {
-				found[i], err = leftOn(ctx, client, origins, e)
-			}
-			return err
-		})
 	}
-	err := cmp.Or(listErr, group.Wait())
-	return slices.DeleteFunc(found, func(l Left) bool { return l.RunID == "" }), err
+	origins := temporal.NewOrigins(client)
+	found, err := reconcile.TryMap(ctx, distinct, parallelism, func(ctx context.Context, run incident.Run) (Left, error) {
+		e, err := client.DescribeRun(ctx, run.WorkflowID, run.RunID)
+		if e == nil || !e.Open() || e.Override == (temporal.Override{}) || e.Override.OneTime {
+			return Left{}, err
+		}
+		return leftOn(ctx, client, origins, e)
+	})
+	return slices.DeleteFunc(found, func(l Left) bool { return l.RunID == "" }), cmp.Or(listErr, err)
 }
 
 // leftOn returns the zero Left unless a rescue would take the run's override for its own.

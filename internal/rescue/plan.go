@@ -9,9 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -233,20 +232,19 @@ func (p *Plan) addPinned(ctx context.Context, pinned []*Entry) error {
 
 // keepOurs describes the entries, and returns those that the rescue has work on.
 func (p *Plan) keepOurs(ctx context.Context, entries []*Entry) ([]*Entry, error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelism)
-	for _, e := range entries {
-		group.Go(func() error {
-			seen, ours, err := p.inspect(ctx, e)
-			if ours {
-				e.seen, e.Run = seen, seen.Stranded()
-			}
-			return err
-		})
-	}
-	err := group.Wait()
+	described, err := reconcile.TryMap(ctx, entries, parallelism, func(ctx context.Context, e *Entry) (*temporal.Execution, error) {
+		seen, ours, err := p.inspect(ctx, e)
+		if !ours {
+			return nil, err
+		}
+		return seen, err
+	})
 	var lost []string
-	for _, e := range entries {
+	for i, e := range entries {
+		if described[i] != nil {
+			e.seen = described[i]
+			e.Run = e.seen.Stranded()
+		}
 		if e.originLost {
 			lost = append(lost, e.WorkflowID)
 		}

@@ -3,12 +3,10 @@ package temporal
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 )
 
 // Deleting a version unpins its runs' pending activities: they go to whoever gets their queue's
@@ -38,38 +36,34 @@ type PendingActivities struct {
 
 // FindPendingActivity describes runs that were listed as pinned to v, until one has a pending activity.
 func (c *Client) FindPendingActivity(ctx context.Context, v incident.Version, runs []incident.Run) (PendingActivities, error) {
-	var mu sync.Mutex
-	var result PendingActivities
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(describeParallelism)
-	for _, run := range runs {
-		if groupCtx.Err() != nil {
-			break
+	each, err := reconcile.TryMap(ctx, runs, describeParallelism, func(ctx context.Context, run incident.Run) (PendingActivities, error) {
+		e, err := c.DescribeRun(ctx, run.WorkflowID, run.RunID)
+		switch {
+		case err != nil:
+			return PendingActivities{}, err
+		case e == nil:
+			return PendingActivities{Outdated: true}, nil
+		case !e.PinnedTo(v):
+			return PendingActivities{Outdated: true, lastClosed: e.Closed}, nil
+		case e.hasActivity():
+			return PendingActivities{}, errActivityFound
 		}
-		group.Go(func() error {
-			switch e, err := c.DescribeRun(groupCtx, run.WorkflowID, run.RunID); {
-			case err != nil:
-				return err
-			case e == nil || !e.PinnedTo(v):
-				mu.Lock()
-				defer mu.Unlock()
-				result.Outdated = true
-				if e != nil && e.Closed.After(result.lastClosed) {
-					result.lastClosed = e.Closed
-				}
-			case e.hasActivity():
-				return errActivityFound
-			}
-			return nil
-		})
-	}
-	switch err := group.Wait(); {
+		return PendingActivities{}, nil
+	})
+	switch {
 	case errors.Is(err, errActivityFound):
 		return PendingActivities{Found: true}, nil
 	case err != nil:
 		return PendingActivities{}, err
 	}
-	return result, ctx.Err()
+	var all PendingActivities
+	for _, run := range each {
+		all.Outdated = all.Outdated || run.Outdated
+		if run.lastClosed.After(all.lastClosed) {
+			all.lastClosed = run.lastClosed
+		}
+	}
+	return all, ctx.Err()
 }
 
 // HasPendingActivity reports whether any open run that is pinned to v has one.

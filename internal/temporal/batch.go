@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 )
 
 // maxFailures ends the work on a server that fails call after call.
@@ -52,15 +52,9 @@ func (f *Failures) Err() error {
 
 // Each calls do for the items, limit at a time. One failure does not stop the others, but many do.
 func Each[T any](failures *Failures, items []T, limit int, do func(T) error) {
-	var group errgroup.Group
-	group.SetLimit(limit)
-	for _, item := range items {
-		group.Go(func() error {
-			if len(failures.all()) < maxFailures {
-				failures.Add(do(item))
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
+	reconcile.Each(items, limit, func(item T) {
+		if len(failures.all()) < maxFailures {
+			failures.Add(do(item))
+		}
+	})
 }
