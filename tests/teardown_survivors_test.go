@@ -4,9 +4,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
+
+// shortGrace spares a test the minute for which a poller could still be one of the TWD's own pods.
+var shortGrace = harness.TWDSpec{EditChild: editPod(func(pod *corev1.PodSpec, _ *corev1.Container) {
+	pod.TerminationGracePeriodSeconds = new(int64(10))
+})}
 
 func waitRouting(t *testing.T, f *harness.Fixture, deployment string, want harness.Routing) {
 	t.Helper()
@@ -15,7 +21,7 @@ func waitRouting(t *testing.T, f *harness.Fixture, deployment string, want harne
 
 func TestTeardownPutsTheRoutingBackForAsLongAsOtherWorkersPoll(t *testing.T) {
 	t.Parallel()
-	r := newUnwatchedRig(t, harness.TWDSpec{})
+	r := newUnwatchedRig(t, shortGrace)
 	v2 := r.twd.AddVersion("v2")
 	r.Temporal.SetRamping(v2, 25)
 	current, ramping := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1}), r.Temporal.StartWorker(harness.WorkerSpec{Version: v2})
@@ -69,7 +75,7 @@ func TestTeardownLeavesNewWorkWithTheWorkersThatReplacedTheTWD(t *testing.T) {
 
 func TestTeardownTellsOtherWorkersFromTheLifeboats(t *testing.T) {
 	t.Parallel()
-	r := newBoatRig(t, harness.TWDSpec{})
+	r := newBoatRig(t, shortGrace)
 	other := r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
 	r.start(asShipped)
 
@@ -116,7 +122,7 @@ func TestReinstallThatNobodyPromotesIsNotToldToPromoteTheLifeboat(t *testing.T) 
 
 func TestTeardownLeavesARestoredRoutingAsAPersonThenSetsIt(t *testing.T) {
 	t.Parallel()
-	r := newHeldRig(t, harness.TWDSpec{}, asShipped)
+	r := newHeldRig(t, shortGrace, asShipped)
 	r.Temporal.StartWorker(harness.WorkerSpec{Version: r.v1})
 	r.twd.Uninstall()
 	r.d.WaitEvent("RoutingRestored")
