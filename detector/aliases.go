@@ -4,20 +4,22 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
+// aliasWait is how long a namespace's scan waits for a new address that may turn out to be another way to it.
+const aliasWait = 2 * time.Second
+
 // address is what the scheduler knows of one target. It keeps its namespace ID
 // while it is unreachable, so that another address can stand in for it.
 type address struct {
 	namespaceID string
-	locating    bool
-	// turns is shared with the other namespaces at the address.
-	turns *turns
+	// locating is set until clients have been asked for the ID.
+	locating bool
+	clients  []*temporal.Client
 	// tried is closed once the first attempt to learn the ID has ended, or been waited for.
 	tried     chan struct{}
 	triedOnce bool
@@ -30,40 +32,55 @@ func (a *address) markTried() {
 	}
 }
 
-// locate learns the address's namespace ID, in the background if that takes a
-// call. An address that has never answered is reported here. The caller holds s.mu.
-func (s *Scheduler) locate(ctx context.Context, t Target, a *address) {
-	for _, client := range t.Clients {
+// startLocating takes the namespace ID from a client that knows it. If none does, it reports whether to wake a task that asks.
+func (a *address) startLocating(clients []*temporal.Client) bool {
+	for _, client := range clients {
 		if id := client.KnownNamespaceID(); id != "" {
 			a.namespaceID = id
 			a.markTried()
-			return
+			return false
 		}
 	}
 	if a.locating {
-		return
+		return false
 	}
 	a.locating = true
-	a.turns.take(func() {
-		started := time.Now()
-		id, known, err := namespaceID(ctx, t.Clients)
+	a.clients = clients
+	return true
+}
 
-		s.mu.Lock()
-		if err == nil && id != a.namespaceID && (known || a.namespaceID == "") {
-			a.namespaceID = id
-			s.start(ctx, a, t.Namespace)
-		}
-		blind := a.namespaceID == "" && s.addresses[t.Target] == a
-		a.markTried()
-		s.mu.Unlock()
+// locate asks for a target's namespace ID, and has a new one scanned. A target that has never answered is reported here.
+func (s *Scheduler) locate(ctx context.Context, target incident.Target) {
+	s.mu.Lock()
+	a := s.addresses[target]
+	wanted := a != nil && a.locating
+	s.mu.Unlock()
+	if !wanted {
+		return
+	}
+	started := time.Now()
+	id, known, err := namespaceID(ctx, a.clients)
 
-		if blind && ctx.Err() == nil {
-			s.options.Report(ctx, incident.Scan{Target: t.Target, Started: started, Duration: time.Since(started), Err: err})
-		}
-		s.mu.Lock()
-		a.locating = false
-		s.mu.Unlock()
-	})
+	var scan task
+	s.mu.Lock()
+	if err == nil && id != a.namespaceID && (known || a.namespaceID == "") {
+		a.namespaceID = id
+		scan = s.makeDue(id, target)
+	}
+	blind := a.namespaceID == "" && s.addresses[target] == a
+	a.markTried()
+	s.mu.Unlock()
+
+	if scan != (task{}) {
+		s.runner.Wake(scan)
+	}
+	if blind && ctx.Err() == nil {
+		s.options.Report(ctx, incident.Scan{Target: target, Started: started, Duration: time.Since(started), Err: err})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a.locating = false
+	a.clients = nil
 }
 
 // namespaceID asks each client until one knows. Known is false for the
@@ -105,26 +122,6 @@ func (s *Scheduler) awaitAliases(ctx context.Context, name string) {
 			s.mu.Unlock()
 		}
 	}
-}
-
-// targetList shares one reading of the targets among the scans that start together, which may be thousands.
-type targetList struct {
-	read func() []Target
-
-	mu      sync.Mutex
-	readAt  time.Time
-	targets []Target
-}
-
-// since returns the targets as they were at some moment after t, and at most a second ago. They must not be changed.
-func (l *targetList) since(t time.Time) []Target {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.readAt.After(t) || time.Since(l.readAt) > time.Second {
-		l.readAt = time.Now()
-		l.targets = l.read()
-	}
-	return l.targets
 }
 
 // members returns the targets that lead to the namespace, in order, as they were after a given time.

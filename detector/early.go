@@ -31,20 +31,27 @@ func (s *scan) reportEarly(ctx context.Context, versions int) (stop func()) {
 	stopped, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		for told := 0; arrives(s.newFinding, stopped) && arrives(time.After(gather), stopped); {
-			id := s.presentID(ctx)
-			s.mu.Lock()
-			findings := slices.Clone(s.result.Findings[told:])
-			s.mu.Unlock()
-			if told += len(findings); len(findings) > 0 && ctx.Err() == nil {
-				identify(findings, id)
-				s.early(ctx, incident.Scan{Target: s.target, NamespaceID: id, Findings: findings})
-			}
-		}
+		s.handOnFindings(ctx, gather, stopped)
 	}()
 	return func() {
 		close(stopped)
 		<-done
+	}
+}
+
+// handOnFindings waits for a finding, gathers those that follow it, and repeats until stopped.
+func (s *scan) handOnFindings(ctx context.Context, gather time.Duration, stopped <-chan struct{}) {
+	told := 0
+	for arrives(s.newFinding, stopped) && arrives(time.After(gather), stopped) {
+		id := s.presentID(ctx)
+		s.mu.Lock()
+		findings := slices.Clone(s.result.Findings[told:])
+		s.mu.Unlock()
+		told += len(findings)
+		if len(findings) > 0 && ctx.Err() == nil {
+			identify(findings, id)
+			s.early(ctx, incident.Scan{Target: s.target, NamespaceID: id, Findings: findings})
+		}
 	}
 }
 

@@ -4,26 +4,17 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/pinned"
-	"github.com/pinwatch/pinwatch/internal/retry"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
-	"github.com/pinwatch/pinwatch/teardown"
 )
-
-// maxFailures ends a round on a server that fails call after call.
-const maxFailures = 3
 
 // GuardOptions connect the guard to the rest of the daemon.
 type GuardOptions struct {
@@ -34,7 +25,7 @@ type GuardOptions struct {
 	Registry  *targets.Registry
 	Logger    *slog.Logger
 	Watcher   guardedTWDs
-	Release   *teardown.ReleaseSwitch
+	Release   releaseSwitch
 }
 
 // guardedTWDs knows the TWDs.
@@ -43,57 +34,80 @@ type guardedTWDs interface {
 	Sites() map[*kube.TWD]targets.Site
 }
 
-// guardLane counts for the TWDs that share a client, one round after another.
-type guardLane struct {
-	running atomic.Bool
-	// pinned holds the versions that had runs in the last round. Leaving them out
-	// of the listing makes it one call.
-	pinned []incident.Version
-	// zeros holds the deployments whose annotation waits for a zero to be believed.
-	zeros    map[incident.Version]pinned.Zero
-	failures retry.Log
+// releaseSwitch says where pinwatch may no longer write.
+type releaseSwitch interface {
+	Released(ctx context.Context, namespace string) bool
 }
 
-// RunGuard annotates until ctx ends. Each lane runs on its own, so a slow target delays no other.
+// guard keeps each live TWD's count of open pinned runs in an annotation. Its key is the
+// route of the TWDs that share a client, and the zero route looks for new ones.
+type guard struct {
+	GuardOptions
+	runner *reconcile.Runner[targets.Route]
+	twds   sharedReading[map[targets.Route][]*kube.TWD]
+
+	mu       sync.Mutex
+	counters map[targets.Route]*counter
+}
+
+// RunGuard annotates until ctx ends. A slow target delays no other.
 func RunGuard(ctx context.Context, o GuardOptions) {
-	var rounds sync.WaitGroup
-	defer rounds.Wait()
-	lanes := map[targets.Route]*guardLane{}
-	discovery := time.NewTicker(o.Discovery)
-	defer discovery.Stop()
-	scheduled := retry.NextTick(o.Schedule)
-	for {
-		all := false
-		select {
-		case <-ctx.Done():
-			return
-		case <-discovery.C:
-		case <-scheduled:
-			all, scheduled = true, retry.NextTick(o.Schedule)
-		}
-		groups := group(o.Watcher.Sites())
-		maps.DeleteFunc(lanes, func(route targets.Route, l *guardLane) bool { return groups[route] == nil && !l.running.Load() })
-		for route, twds := range groups {
-			l, known := lanes[route]
-			if !known {
-				l = &guardLane{}
-				lanes[route] = l
-			}
-			if (all || !known) && l.running.CompareAndSwap(false, true) {
-				rounds.Go(func() {
-					defer l.running.Store(false)
-					l.failures.Warn(ctx, o.Logger, l.update(ctx, o, route, twds), "could not update the counts of open pinned runs; retrying",
-						"temporal_address", route.Address, "temporal_namespace", route.Namespace)
-				})
-			}
+	g := &guard{GuardOptions: o, counters: map[targets.Route]*counter{}}
+	g.twds.read = func() map[targets.Route][]*kube.TWD { return groupByRoute(o.Watcher.Sites()) }
+	g.runner = reconcile.New(g.reconcile)
+	g.runner.WakeAt(targets.Route{}, time.Now().Add(o.Discovery))
+	g.runner.Run(ctx)
+}
+
+func (g *guard) reconcile(ctx context.Context, route targets.Route) time.Time {
+	if route == (targets.Route{}) {
+		g.wakeNewRoutes()
+		return time.Now().Add(g.Discovery)
+	}
+	g.mu.Lock()
+	c := g.counters[route]
+	g.mu.Unlock()
+	// The reading must have the annotations of the last round.
+	twds := g.twds.since(c.lastRound)[route]
+	if len(twds) == 0 {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.counters, route)
+		return time.Time{}
+	}
+
+	began := time.Now()
+	err := g.annotate(ctx, c, route, twds)
+	c.lastRound = time.Now()
+	c.failures.Warn(ctx, g.Logger, err, "could not update the counts of open pinned runs; retrying",
+		"temporal_address", route.Address, "temporal_namespace", route.Namespace)
+
+	next := g.Schedule.Next(began)
+	if next.Before(c.lastRound) {
+		next = g.Schedule.Next(c.lastRound)
+	}
+	if err == nil {
+		next = earliest(next, c.zerosDue())
+	}
+	return next
+}
+
+func (g *guard) wakeNewRoutes() {
+	routes := g.twds.since(time.Now())
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for route := range routes {
+		if g.counters[route] == nil {
+			g.counters[route] = &counter{}
+			g.runner.Wake(route)
 		}
 	}
 }
 
-// group sorts the live TWDs by lane. Those named after their own namespace share
+// groupByRoute sorts the live TWDs by client. Those named after their own namespace share
 // their target's, whose route has no tenant. One that chose another name is
 // counted with its own credentials, or it could learn any deployment's count.
-func group(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
+func groupByRoute(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
 	groups := map[targets.Route][]*kube.TWD{}
 	for t, site := range sites {
 		if t.Terminating() || !temporal.SafeName(t.Deployment()) {
@@ -108,102 +122,24 @@ func group(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
 	return groups
 }
 
-// update makes a round, and a second one if that lets a new zero be believed before the next is scheduled.
-func (l *guardLane) update(ctx context.Context, o GuardOptions, route targets.Route, twds []*kube.TWD) error {
-	err := l.round(ctx, o, route, twds)
-	var due time.Time
-	for _, zero := range l.zeros {
-		if zero.Pending() && zero.Due().After(due) {
-			due = zero.Due()
-		}
-	}
-	if err != nil || due.IsZero() || o.Schedule.Next(time.Now()).Before(due) || !retry.Sleep(ctx, time.Until(due), nil) {
+func (g *guard) annotate(ctx context.Context, c *counter, route targets.Route, twds []*kube.TWD) error {
+	client, err := g.clientOf(ctx, route)
+	if err != nil {
 		return err
 	}
-	return l.round(ctx, o, route, group(o.Watcher.Sites())[route])
+	totals, err := c.totalsOf(ctx, client, twds)
+	for _, t := range twds {
+		value := totals[t.Deployment()].annotation(t.PinnedRuns)
+		if value != t.PinnedRuns && !g.Release.Released(ctx, t.Namespace) {
+			err = cmp.Or(err, g.Cluster.Annotate(ctx, &t.Meta, kube.PinnedRunsAnnotation, value))
+		}
+	}
+	return err
 }
 
-func (l *guardLane) round(ctx context.Context, o GuardOptions, route targets.Route, twds []*kube.TWD) (err error) {
-	var client *temporal.Client
+func (g *guard) clientOf(ctx context.Context, route targets.Route) (*temporal.Client, error) {
 	if route.Tenant != "" {
-		client = o.Registry.Client(route)
-	} else if client, err = o.Registry.Reader(ctx, route.Target); err != nil {
-		return err
+		return g.Registry.Client(route), nil
 	}
-	totals := map[string]*total{}
-	for _, t := range twds {
-		totals[t.Deployment()] = &total{}
-	}
-	counts := pinned.Begin(ctx, client, l.zeros)
-	err = l.count(ctx, client, totals)
-	err = cmp.Or(err, l.doubtZeros(counts, twds, totals))
-	for _, t := range twds {
-		if value := totals[t.Deployment()].annotation(t.PinnedRuns); value != t.PinnedRuns && !o.Release.Released(ctx, t.Namespace) {
-			err = cmp.Or(err, o.Cluster.Annotate(ctx, &t.Meta, kube.PinnedRunsAnnotation, value))
-		}
-	}
-	return err
-}
-
-// doubtZeros marks as partial each total that would clear an annotation, until its zero is believed.
-func (l *guardLane) doubtZeros(counts pinned.Round, twds []*kube.TWD, totals map[string]*total) (err error) {
-	l.zeros = map[incident.Version]pinned.Zero{}
-	for _, t := range twds {
-		sum, deployment := totals[t.Deployment()], incident.Version{Deployment: t.Deployment()}
-		if t.PinnedRuns == "" || sum.runs > 0 || sum.partial {
-			continue
-		}
-		zero, stale := counts.None(deployment)
-		l.zeros[deployment] = zero
-		sum.partial = !zero.Believed()
-		err = cmp.Or(err, stale)
-	}
-	return err
-}
-
-// count fills in the total of each deployment, and returns the first failure.
-func (l *guardLane) count(ctx context.Context, client *temporal.Client, totals map[string]*total) error {
-	found, listErr := client.PinnedVersions(ctx, l.pinned)
-	for _, t := range totals {
-		t.partial = listErr != nil
-	}
-	versions, err, failures := slices.Concat(l.pinned, found), listErr, 0
-	l.pinned = nil
-	for _, v := range versions {
-		t := totals[v.Deployment]
-		if t == nil {
-			continue
-		}
-		if failures < maxFailures {
-			open, countErr := client.CountPinned(ctx, v)
-			if countErr == nil {
-				if t.runs += open.Count; open.Count > 0 {
-					l.pinned = append(l.pinned, v)
-				}
-				continue
-			}
-			err, failures = cmp.Or(err, countErr), failures+1
-		}
-		t.partial = true
-	}
-	return err
-}
-
-// total is one deployment's open pinned runs.
-type total struct {
-	runs int64
-	// partial says that there may be more.
-	partial bool
-}
-
-// annotation returns the value that should follow old. A partial total only ever raises it.
-func (t *total) annotation(old string) string {
-	before, _ := strconv.ParseInt(old, 10, 64) // What is not a number counts as none.
-	switch {
-	case t.partial && t.runs <= max(before, 0):
-		return old
-	case t.runs == 0:
-		return ""
-	}
-	return strconv.FormatInt(t.runs, 10)
+	return g.Registry.Reader(ctx, route.Target)
 }

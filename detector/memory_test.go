@@ -69,8 +69,8 @@ func TestAddressesOfOneNamespaceUniteUnderTheFirstActiveOne(t *testing.T) {
 
 	require.True(t, ok)
 	assert.Equal(t, []incident.Target{first.Target, second.Target}, addresses)
-	assert.Equal(t, first.Target, (&lane{}).reportedAs(addresses, second.Target))
-	assert.Equal(t, second.Target, (&lane{standby: map[incident.Target]bool{first.Target: true}}).reportedAs(addresses, second.Target))
+	assert.Equal(t, first.Target, (&namespace{}).reportedAs(addresses, second.Target))
+	assert.Equal(t, second.Target, (&namespace{standby: map[incident.Target]bool{first.Target: true}}).reportedAs(addresses, second.Target))
 	assert.Len(t, united.Vacated, 3)
 	assert.Equal(t, []bool{true, true, false}, []bool{united.Covers("a/x"), united.Covers("b/y"), united.Covers("c/z")})
 

@@ -10,12 +10,20 @@ import (
 	"github.com/robfig/cron/v3"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// maxRunning bounds the namespaces that are in hand at once, since all fall due together.
-const maxRunning = 8
+const (
+	// All namespaces fall due together, so they take turns.
+	namespacesAtOnce = 8
+	// turnTime is how long one keeps another waiting.
+	turnTime = 10 * time.Second
+)
+
+// everyTarget is the key of the schedule.
+var everyTarget incident.Target
 
 // SchedulerOptions connect the inventory to the rest of the daemon.
 type SchedulerOptions struct {
@@ -29,13 +37,10 @@ type SchedulerOptions struct {
 // Scheduler keeps the inventory of each namespace that a scan has reached. All of its calls are made in the background.
 type Scheduler struct {
 	options SchedulerOptions
-	wake    retry.Wake
+	runner  *reconcile.PacedRunner[incident.Target]
 
-	mu    sync.Mutex
-	lanes map[incident.Target]*lane
-	// waiting are the lanes that have work to start, oldest first.
-	waiting []*lane
-	running int
+	mu         sync.Mutex
+	namespaces map[incident.Target]*namespace
 }
 
 // Reading is what is known of a namespace.
@@ -61,29 +66,37 @@ func (r Reading) restsUntil() time.Time {
 	return r.taken.Add(min(time.Duration(runs)*perRun, longest))
 }
 
-// route is how the last complete scan reached a namespace.
-type route struct {
+// access is how the last complete scan reached a namespace.
+type access struct {
 	namespaceID string
 	client      *temporal.Client
 	covers      func(deployment string) bool
 }
 
-// lane does one namespace's work, one piece after another.
-type lane struct {
-	route
-	Reading
-	due, scanned bool
-	// busy is set while it waits for its turn, or has it.
-	busy bool
+// namespace is what the scheduler keeps of one target.
+type namespace struct {
+	access  access
+	reading Reading
+	// inventoryDue and overridesDue say what the next pass has to do.
+	inventoryDue, overridesDue bool
 
-	// The rest belongs to the running goroutine.
+	// The rest belongs to the namespace's pass, and needs no lock.
 	overrides overrideSearch
 	failures  retry.Log
 }
 
-// NewScheduler returns a scheduler that does nothing until Run.
+// NewScheduler returns a scheduler that must be run.
 func NewScheduler(options SchedulerOptions) *Scheduler {
-	return &Scheduler{options: options, wake: retry.NewWake(), lanes: map[incident.Target]*lane{}}
+	s := &Scheduler{options: options, namespaces: map[incident.Target]*namespace{}}
+	s.runner = reconcile.NewPaced(s.reconcile, reconcile.Pace[incident.Target]{GroupOf: groupOf, Turns: namespacesAtOnce, TurnTime: turnTime})
+	return s
+}
+
+func groupOf(target incident.Target) string {
+	if target == everyTarget {
+		return "schedule"
+	}
+	return "namespaces"
 }
 
 // Scanned takes a complete scan, with the client that made it and the deployments that it covered; nil is all.
@@ -92,58 +105,49 @@ func (s *Scheduler) Scanned(scan incident.Scan, client *temporal.Client, covers 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, alias := range scan.Aliases {
-		delete(s.lanes, alias)
+		delete(s.namespaces, alias)
 	}
-	l := s.lanes[scan.Target]
-	if l == nil {
-		l = &lane{Reading: Reading{Inventory: Inventory{Target: scan.Target}}, due: true}
-		s.lanes[scan.Target] = l
+	n := s.namespaces[scan.Target]
+	if n == nil {
+		n = &namespace{reading: Reading{Inventory: Inventory{Target: scan.Target}}, inventoryDue: true}
+		s.namespaces[scan.Target] = n
 	}
-	l.route, l.scanned = route{scan.NamespaceID, client, covers}, true
-	s.enqueue(l)
-}
-
-// enqueue gives a lane a turn, unless it has one coming or in hand. The caller holds s.mu.
-func (s *Scheduler) enqueue(l *lane) {
-	if !l.busy {
-		l.busy, s.waiting = true, append(s.waiting, l)
-		s.wake.Signal()
-	}
+	n.access = access{scan.NamespaceID, client, covers}
+	n.overridesDue = true
+	s.runner.Wake(scan.Target)
 }
 
 // Readings returns what is known of each namespace. Nobody writes to their slices.
 func (s *Scheduler) Readings() (readings []Reading) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.lanes {
-		readings = append(readings, l.Reading)
+	for _, n := range s.namespaces {
+		readings = append(readings, n.reading)
 	}
 	return readings
 }
 
 // Run works until ctx ends.
 func (s *Scheduler) Run(ctx context.Context) {
-	var lanes sync.WaitGroup
-	defer lanes.Wait()
-	for tick := retry.NextTick(s.options.Schedule); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		case <-tick:
-			s.makeAllDue()
-			tick = retry.NextTick(s.options.Schedule)
-		}
-		s.mu.Lock()
-		for ; s.running < maxRunning && len(s.waiting) > 0; s.running++ {
-			l := s.waiting[0]
-			s.waiting = s.waiting[1:]
-			lanes.Go(func() { s.work(ctx, l) })
-		}
-		s.mu.Unlock()
-	}
+	s.runner.WakeAt(everyTarget, s.options.Schedule.Next(time.Now()))
+	s.runner.Run(ctx)
 }
 
+func (s *Scheduler) reconcile(ctx context.Context, target incident.Target) time.Time {
+	if target == everyTarget {
+		s.makeAllDue()
+		return s.options.Schedule.Next(time.Now())
+	}
+	s.mu.Lock()
+	n := s.namespaces[target]
+	s.mu.Unlock()
+	if n != nil {
+		s.update(ctx, n)
+	}
+	return time.Time{}
+}
+
+// makeAllDue also forgets the targets that are no longer scanned.
 func (s *Scheduler) makeAllDue() {
 	scanned := map[incident.Target]bool{}
 	for _, t := range s.options.Targets() {
@@ -151,38 +155,38 @@ func (s *Scheduler) makeAllDue() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.lanes, func(t incident.Target, _ *lane) bool { return !scanned[t] })
-	for _, l := range s.lanes {
-		l.due = true
-		s.enqueue(l)
+	maps.DeleteFunc(s.namespaces, func(t incident.Target, _ *namespace) bool { return !scanned[t] })
+	for target, n := range s.namespaces {
+		n.inventoryDue = true
+		s.runner.Wake(target)
 	}
 }
 
-func (s *Scheduler) work(ctx context.Context, l *lane) {
+func (s *Scheduler) update(ctx context.Context, n *namespace) {
 	s.mu.Lock()
-	route, reading, due, scanned := l.route, l.Reading, l.due, l.scanned
-	l.due, l.scanned = false, false
+	access := n.access
+	reading := n.reading
+	inventoryDue, overridesDue := n.inventoryDue, n.overridesDue
+	n.inventoryDue, n.overridesDue = false, false
 	s.mu.Unlock()
 
-	client := route.client.Background()
+	client := access.client.Background()
 	labels := []any{"temporal_address", reading.Target.Address, "temporal_namespace", reading.Target.Namespace}
-	if scanned {
-		err := l.overrides.update(ctx, client, route.namespaceID, s.options.Incidents)
-		l.failures.Warn(ctx, s.options.Logger, err, "could not look for the overrides that rescues left; retrying", labels...)
+	if overridesDue {
+		err := n.overrides.update(ctx, client, access.namespaceID, s.options.Incidents)
+		n.failures.Warn(ctx, s.options.Logger, err, "could not look for the overrides that rescues left; retrying", labels...)
 	}
-	if due && time.Now().After(reading.restsUntil()) {
-		reading.Inventory = retake(ctx, client, reading.Inventory, route.covers)
-		if reading.taken = time.Now(); reading.Err == nil {
-			reading.Completed = reading.taken
-		}
-		l.failures.Warn(ctx, s.options.Logger, reading.Err, "could not complete the inventory of versions; retrying", labels...)
+	if !inventoryDue || time.Now().Before(reading.restsUntil()) {
+		return
 	}
+	reading.Inventory = retake(ctx, client, reading.Inventory, access.covers)
+	reading.taken = time.Now()
+	if reading.Err == nil {
+		reading.Completed = reading.taken
+	}
+	n.failures.Warn(ctx, s.options.Logger, reading.Err, "could not complete the inventory of versions; retrying", labels...)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l.Reading, l.busy = reading, false
-	if s.running--; l.due || l.scanned {
-		s.enqueue(l)
-	}
-	s.wake.Signal()
+	n.reading = reading
 }
