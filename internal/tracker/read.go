@@ -4,13 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/sinks"
 )
@@ -113,15 +113,19 @@ func (t *Tracker) follow(ctx context.Context) {
 			return
 		}
 	}
-	var watches sync.WaitGroup
-	defer watches.Wait()
-	watches.Go(func() {
-		t.incidentTable.Watch(ctx, t.options.Logger, func(c ledger.Change[incident.Incident]) { t.observe(ctx, c) }, t.unreadableIDs(incidentKind)...)
-	})
-	watches.Go(func() {
-		t.auditTable.Watch(ctx, t.options.Logger, func(c ledger.Change[storedAudit]) { t.observeAudit(ctx, c) }, t.unreadableIDs(auditKind)...)
-	})
-	for t.endAbandonedBlindness(); retry.Sleep(ctx, abandonedInterval, nil); {
+	reconcile.All(ctx, t.watchIncidents, t.watchAudits, t.watchForAbandonedTargets)
+}
+
+func (t *Tracker) watchIncidents(ctx context.Context) {
+	t.incidentTable.Watch(ctx, t.options.Logger, func(c ledger.Change[incident.Incident]) { t.observe(ctx, c) }, t.unreadableIDs(incidentKind)...)
+}
+
+func (t *Tracker) watchAudits(ctx context.Context) {
+	t.auditTable.Watch(ctx, t.options.Logger, func(c ledger.Change[storedAudit]) { t.observeAudit(ctx, c) }, t.unreadableIDs(auditKind)...)
+}
+
+func (t *Tracker) watchForAbandonedTargets(ctx context.Context) {
+	for retry.Sleep(ctx, abandonedInterval, nil) {
 		t.endAbandonedBlindness()
 	}
 }

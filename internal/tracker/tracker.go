@@ -20,6 +20,7 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/sinks"
 	"github.com/pinwatch/pinwatch/sinks/metrics"
@@ -120,28 +121,33 @@ func New(options Options, situations Situations, runs Runs) *Tracker {
 // few seconds at most on what is in hand, and returns with nothing left running.
 func (t *Tracker) Run(ctx context.Context) {
 	t.options.Metrics.SetSource(t)
-	var senders, writers sync.WaitGroup
-	sendCtx, stopSending := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopSending()
-	writeCtx, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWriting()
-	for _, queue := range t.queues {
-		senders.Go(func() { queue.Run(sendCtx, ctx.Done()) })
-	}
+	loops := []func(context.Context){func(ctx context.Context) {
+		t.follow(ctx)
+		t.options.Metrics.SetSource(nil)
+	}}
 	if t.situations != nil {
-		senders.Go(func() { t.followSituations(ctx) })
+		loops = append(loops, t.followSituations)
 	}
-	sent := make(chan struct{})
-	writers.Go(func() { t.writer.Run(writeCtx, sent) })
+	for _, queue := range t.queues {
+		loops = append(loops, func(ctx context.Context) { runAndFlush(ctx, queue) })
+	}
 
-	t.follow(ctx)
+	// The writer stops last, so that it stores the last receipts.
+	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
+	reconcile.All(writing,
+		func(writing context.Context) { runAndFlush(writing, t.writer) },
+		func(context.Context) {
+			reconcile.All(ctx, loops...)
+			stopWriting()
+		})
+}
 
-	t.options.Metrics.SetSource(nil)
-	defer time.AfterFunc(flushTimeout, stopSending).Stop()
-	senders.Wait()
-	close(sent)
-	defer time.AfterFunc(flushTimeout, stopWriting).Stop()
-	writers.Wait()
+// runAndFlush runs a queue until ctx ends, and for at most flushTimeout after that.
+func runAndFlush(ctx context.Context, queue *sinks.Queue) {
+	flushing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(flushTimeout, stop) })()
+	queue.Run(flushing, ctx.Done())
 }
 
 // State implements metrics.Source.
