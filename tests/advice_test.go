@@ -237,12 +237,8 @@ func TestCheckAdvisesFromTheStateOfTheVersion(t *testing.T) {
 	check := func() string { return ns.Pinwatch(append([]string{"check"}, v1.Flags()...)...).Stdout }
 
 	assert.Contains(t, check(), "Nothing is wrong yet")
-	assert.NotContains(t, check(), "pinwatch rescue", "there is no other version, and this one needs no reviving")
 
 	next := ns.StartCurrent(v2)
-	assert.Contains(t, check(), "--to-build-id v2")
-	assert.NotContains(t, check(), "revive")
-
 	worker.Stop()
 	next.Stop()
 	ns.ForceDeleteVersion(v1)

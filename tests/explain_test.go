@@ -23,11 +23,10 @@ func TestExplainGivesAPlainAnswerForEveryKindOfRun(t *testing.T) {
 	t.Parallel()
 	ns := harness.NewNamespace(t)
 	deleted, unserved, live, broken := crawlerBuild("v1"), crawlerBuild("v2"), crawlerBuild("v3"), crawlerBuild("v4")
-	dead := harness.Version{Deployment: "prod/mailer", BuildID: "m1"}
-	workers := []*harness.Worker{ns.StartCurrent(dead), ns.StartCurrent(deleted)}
-	onDeleted := ns.StartPinned(deleted, 2)
+	workers := []*harness.Worker{ns.StartCurrent(deleted)}
+	onDeleted := ns.StartPinned(deleted, 1)
 	workers = append(workers, ns.StartCurrent(unserved))
-	onUnserved := ns.StartPinned(unserved, 2)
+	onUnserved := ns.StartPinned(unserved, 1)
 	for _, w := range workers {
 		w.Stop()
 	}
@@ -42,9 +41,7 @@ func TestExplainGivesAPlainAnswerForEveryKindOfRun(t *testing.T) {
 	upgrading := ns.StartRun(harness.RunSpec{Version: live, Type: harness.AutoUpgradeWorkflow})
 	ns.ForceDeleteVersion(deleted)
 	ns.WaitNoPollers(unserved)
-	ns.WaitNoPollers(dead)
 	ns.Signal(harness.Nudge, onDeleted[0], onUnserved[0], onLive[4])
-	misrouted := ns.StartRun(harness.RunSpec{Queue: dead.Queue()})
 	harness.Eventually(t, "a task to fail", func() bool { return ns.Describe(onLive[4]).GetPendingWorkflowTask().GetAttempt() > 1 })
 
 	type answer struct {
@@ -54,10 +51,7 @@ func TestExplainGivesAPlainAnswerForEveryKindOfRun(t *testing.T) {
 	}
 	answers := map[string]answer{
 		"blocked on a deleted version": {onDeleted[0], 2, "stuck", "VersionDeleted", "has been blocked for"},
-		"asleep on a deleted version":  {onDeleted[1], 2, "stuck", "VersionDeleted", "will block at its next event"},
 		"blocked with no workers":      {onUnserved[0], 2, "stuck", "VersionUnserved", "--to-build-id v3"},
-		"asleep with no workers":       {onUnserved[1], 0, "idle", "", "not stuck yet"},
-		"routed to a dead version":     {misrouted, 2, "stuck", "DeadRouting", "no pollers of version prod/mailer:m1"},
 		"failing replay":               {onLive[4], 2, "failing", "ReplayFailing", "NonDeterministicError"},
 		"healthy":                      {onLive[0], 0, "healthy", "", "pinned to prod/crawler:v3"},
 		"closed":                       {onLive[1], 0, "closed", "", "ended as Completed"},

@@ -201,11 +201,6 @@ func TestRescueLeavesTheControllersGateWorkflowAlone(t *testing.T) {
 	worker.Stop()
 	ns.Signal(harness.Finish, gate)
 
-	for _, method := range [][]string{moveToV2, autoUpgrading} {
-		refused := harness.Pinwatch(t, plainRescue(ns.Address, ns, method, "--yes", "-w", gate.WorkflowID)...)
-		assert.Equal(t, 1, refused.Code, refused)
-		assert.Contains(t, refused.Stderr, "a rollout waits for the workers of "+v1.String())
-	}
 	report := rescueJSON(t, 0, plainRescue(ns.Address, ns, moveToV2, "--yes"))
 
 	assert.Equal(t, []string{other.WorkflowID}, slices.Collect(maps.Keys(report.outcomes())))

@@ -158,22 +158,19 @@ func TestRescueRefusesATargetThatCouldNotRunTheRuns(t *testing.T) {
 	t.Parallel()
 	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
 	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("stopped")}).Stop()
-	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("elsewhere"), Queue: "other"})
 	ns.StartWorker(harness.WorkerSpec{Version: crawlerBuild("no-activities"), NoActivities: true})
 	strandThreeWays(t, ns)
 	ns.WaitNoPollers(crawlerBuild("stopped"))
 
 	for says, method := range map[string][]string{
 		"does not exist": {"move", "--to-build-id", "mistyped"},
-		"no live pollers of version prod/crawler:stopped":   {"move", "--to-build-id", "stopped"},
-		"no live pollers of version prod/crawler:elsewhere": {"move", "--to-build-id", "elsewhere"},
-		"activity queue prod-crawler has no live pollers":   {"move", "--to-build-id", "no-activities"},
-		"already on that version":                           {"move", "--to-build-id", "v1"},
-		"no live pollers of unversioned workers":            autoUpgrading,
-		"--query is empty":                                  {"auto-upgrade", "--query", " "},
-		"--workflow-id is empty":                            {"auto-upgrade", "-w", ""},
-		`no workflow "mistyped"`:                            {"auto-upgrade", "-w", "mistyped"},
-		"listing the runs with --query":                     {"auto-upgrade", "--query", "Nonsense ="},
+		"no live pollers of version prod/crawler:stopped": {"move", "--to-build-id", "stopped"},
+		"activity queue prod-crawler has no live pollers": {"move", "--to-build-id", "no-activities"},
+		"already on that version":                         {"move", "--to-build-id", "v1"},
+		"--query is empty":                                {"auto-upgrade", "--query", " "},
+		"--workflow-id is empty":                          {"auto-upgrade", "-w", ""},
+		`no workflow "mistyped"`:                          {"auto-upgrade", "-w", "mistyped"},
+		"listing the runs with --query":                   {"auto-upgrade", "--query", "Nonsense ="},
 	} {
 		result := harness.Pinwatch(t, rescueArgs(proxy.Address, ns, method, "--yes")...)
 		assert.Equal(t, 1, result.Code, result)

@@ -99,7 +99,7 @@ func (x *execution) canaries(ctx context.Context, planned []*Entry) (rest []*Ent
 	for _, e := range planned {
 		needed[e.WorkflowType] = needed[e.WorkflowType] || e.Canary
 		// A canary that closed meanwhile has proven nothing, so the next run stands in.
-		standIn := needed[e.WorkflowType] && !x.proven[e.WorkflowType] && (e.seen == nil || x.canaryRank(e) > 0)
+		standIn := needed[e.WorkflowType] && !x.proven[e.WorkflowType] && (e.seen == nil || x.canaryRank(e) != noCanary)
 		if !e.Canary && !standIn {
 			rest = append(rest, e)
 			continue

@@ -2,12 +2,10 @@
 package rescue
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
@@ -112,17 +110,15 @@ func NewPlan(ctx context.Context, client *temporal.Client, request Request) (*Pl
 	if err := p.collect(ctx); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(p.noteMissing(ctx), p.leaveOutGates()); err != nil {
+	if err := p.noteMissing(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.arrange(); err != nil {
 		return nil, err
 	}
 	if len(p.Entries) == 0 {
 		return p, p.checkSource(ctx)
 	}
-	if slices.ContainsFunc(p.Entries, func(e *Entry) bool { return e.authorUnknown }) {
-		p.note("This server does not record who set an override, so any that made this same move is taken for an earlier rescue's.")
-	}
-	p.noteLeftBehind()
-	p.chooseCanaries()
 	return p, p.checkRoutes(ctx)
 }
 
@@ -293,113 +289,4 @@ func (p *Plan) trace(ctx context.Context, e *Entry, seen *temporal.Execution) er
 
 func (p *Plan) selects(workflowID string) bool {
 	return len(p.WorkflowIDs) == 0 || slices.Contains(p.WorkflowIDs, workflowID)
-}
-
-// isGate reports whether a run is, or is part of, the worker controller's test of the source. Seen may be nil.
-func (p *Plan) isGate(run incident.Run, seen *temporal.Execution) bool {
-	return p.From.IsRolloutGate(run.WorkflowID) || (seen != nil && p.From.IsRolloutGate(seen.RootID))
-}
-
-const gateWording = "the worker controller's test of that build. If it passed on another, the controller would promote the build untested"
-
-// leaveOutGates refuses a plan that has no other run.
-func (p *Plan) leaveOutGates() error {
-	var gates []string
-	p.Entries = slices.DeleteFunc(p.Entries, func(e *Entry) bool {
-		gate := !e.MovedEarlier && p.isGate(e.Run, e.seen)
-		if gate {
-			gates = append(gates, e.WorkflowID)
-		}
-		return gate
-	})
-	switch {
-	case len(gates) == 0:
-	case len(p.Entries) == 0:
-		return fmt.Errorf("refusing to move %s: a rollout waits for the workers of %s, and this is %s. Start those workers, or roll back", named(gates), p.From, gateWording)
-	default:
-		p.note("A rollout waits for the workers of %s. %s is left out: it is %s.", p.From, named(gates), gateWording)
-	}
-	return nil
-}
-
-// canaryRank is lower for a run whose move says more about the others, and 0 for one that says nothing.
-func (p *Plan) canaryRank(e *Entry) int {
-	if e.seen == nil || e.seen.Status == temporal.StatusPaused || (len(e.seen.Tasks) == 0 && e.seen.Starts.After(time.Now())) {
-		return 0
-	}
-	ranOnSource := e.seen.LastVersion == p.From
-	switch {
-	case e.MovedEarlier && !ranOnSource:
-		return 0 // It has resumed.
-	case e.MovedEarlier:
-		return 1 // It may be a canary that was never put back.
-	case !ranOnSource:
-		return 5 // It may have no history to replay.
-	case hasWorkflowTask(e.seen):
-		return 2
-	case e.State == incident.Blocked:
-		return 3
-	default:
-		return 4
-	}
-}
-
-func (p *Plan) chooseCanaries() {
-	best := map[string]*Entry{}
-	for _, e := range p.Entries {
-		if rank, rival := p.canaryRank(e), best[e.WorkflowType]; rank > 0 && (rival == nil || rank < p.canaryRank(rival)) {
-			best[e.WorkflowType] = e
-		}
-	}
-	for _, e := range best {
-		e.Canary = true
-	}
-	order := func(e *Entry) int {
-		switch {
-		case e.Canary:
-			return p.canaryRank(e) - 10
-		case e.MovedEarlier:
-			return 0
-		case e.seen != nil && e.seen.Status == temporal.StatusPaused:
-			return 3
-		case e.State == incident.Blocked:
-			return 1
-		default:
-			return 2
-		}
-	}
-	slices.SortStableFunc(p.Entries, func(a, b *Entry) int { return cmp.Compare(order(a), order(b)) })
-	for _, e := range p.Entries {
-		if _, known := best[e.WorkflowType]; !known && !e.MovedEarlier {
-			best[e.WorkflowType] = nil
-			p.note("Workflow type %s has no canary, since a run that is paused or has yet to start cannot be replayed.", e.WorkflowType)
-		}
-	}
-}
-
-func (p *Plan) checkRoutes(ctx context.Context) error {
-	for _, e := range p.Entries {
-		if e.MovedEarlier && !e.Canary {
-			continue // Clearing an override needs no worker.
-		}
-		_, routes, err := p.router.destination(ctx, e.Run, e.seen)
-		if err != nil {
-			return err
-		}
-		for _, route := range routes {
-			if !slices.Contains(p.Routes, route) {
-				p.Routes = append(p.Routes, route)
-			}
-		}
-	}
-	slices.SortStableFunc(p.Routes, func(a, b Route) int { return temporal.CompareQueues(a.Queue, b.Queue) })
-	if p.irreversible() {
-		p.note("Temporal cannot take a run back from unversioned workers, so the runs go one at a time. " +
-			"One that fails replay there stops the rescue, and stays with them until their code is fixed.")
-	}
-	return nil
-}
-
-func (p *Plan) irreversible() bool {
-	return slices.ContainsFunc(p.Routes, func(r Route) bool { return r.Type == incident.WorkflowQueue && r.BuildID == "" })
 }

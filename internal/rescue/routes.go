@@ -60,15 +60,21 @@ func (r *router) choose(ctx context.Context, run incident.Run) (temporal.Overrid
 		return r.request.To, nil
 	}
 	queue, err := r.observer.Queue(ctx, queuesOf(run, nil)[0])
-	switch {
-	case err != nil:
+	if err != nil {
 		return temporal.Override{}, err
-	case queue.Routes[0] == r.request.From:
-		return temporal.Override{}, fmt.Errorf("refusing to move the runs: new work on queue %s goes to %s itself; make another version current first", run.TaskQueue, r.request.From)
-	case queue.Routes[0].BuildID == "":
-		return r.request.To, nil
 	}
-	return temporal.Override{Behavior: temporal.BehaviorPinned, Version: queue.Routes[0]}, nil
+	return r.request.upgradeTo(queue.Routes[0], run.TaskQueue)
+}
+
+// upgradeTo returns the override for a run whose queue sends new work to current.
+func (r Request) upgradeTo(current incident.Version, queue string) (temporal.Override, error) {
+	switch {
+	case current == r.From:
+		return temporal.Override{}, fmt.Errorf("refusing to move the runs: new work on queue %s goes to %s itself; make another version current first", queue, r.From)
+	case current.BuildID == "":
+		return r.To, nil
+	}
+	return temporal.Override{Behavior: temporal.BehaviorPinned, Version: current}, nil
 }
 
 // wouldSet reports whether the run's override is one that this rescue could have given it.
@@ -87,13 +93,46 @@ func (r *router) destination(ctx context.Context, run incident.Run, seen *tempor
 	if err != nil {
 		return to, nil, err
 	}
+	routes, err = liveRoutes(state, queues, to.Version)
+	return to, routes, err
+}
+
+// liveRoutes returns where the queues' tasks go for a run that is pinned as given, or an error if one has no workers.
+func liveRoutes(state verdict.State, queues []incident.Queue, pinned incident.Version) (routes []Route, err error) {
 	for _, q := range queues {
-		routes = append(routes, state.Routes(q, to.Version)...)
+		routes = append(routes, state.Routes(q, pinned)...)
 	}
 	for _, route := range routes {
 		if !route.Live() {
-			return to, nil, fmt.Errorf("refusing to move the runs: %s queue %s has no live pollers of %s; start those workers, or choose another way", route.Type, route.Name, route.Workers())
+			return nil, fmt.Errorf("refusing to move the runs: %s queue %s has no live pollers of %s; start those workers, or choose another way", route.Type, route.Name, route.Workers())
 		}
 	}
-	return to, routes, nil
+	return routes, nil
+}
+
+func (p *Plan) checkRoutes(ctx context.Context) error {
+	for _, e := range p.Entries {
+		if e.MovedEarlier && !e.Canary {
+			continue // Clearing an override needs no worker.
+		}
+		_, routes, err := p.router.destination(ctx, e.Run, e.seen)
+		if err != nil {
+			return err
+		}
+		for _, route := range routes {
+			if !slices.Contains(p.Routes, route) {
+				p.Routes = append(p.Routes, route)
+			}
+		}
+	}
+	slices.SortStableFunc(p.Routes, func(a, b Route) int { return temporal.CompareQueues(a.Queue, b.Queue) })
+	if p.irreversible() {
+		p.note("Temporal cannot take a run back from unversioned workers, so the runs go one at a time. " +
+			"One that fails replay there stops the rescue, and stays with them until their code is fixed.")
+	}
+	return nil
+}
+
+func (p *Plan) irreversible() bool {
+	return slices.ContainsFunc(p.Routes, func(r Route) bool { return r.Type == incident.WorkflowQueue && r.BuildID == "" })
 }

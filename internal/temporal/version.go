@@ -28,13 +28,14 @@ type VersionInfo struct {
 	Draining, Drained bool
 	// Deactivated is when it last stopped getting new work, or zero.
 	Created, Deactivated time.Time
-	serverless           []incident.QueueType
+	// ServerlessTypes are the types of queue for which Temporal starts the workers.
+	ServerlessTypes []incident.QueueType
 }
 
 // Serverless reports whether Temporal starts the version's workers for a type of
 // queue when there is work, so that having no pollers says nothing.
 func (v *VersionInfo) Serverless(t incident.QueueType) bool {
-	return v != nil && slices.Contains(v.serverless, t)
+	return v != nil && slices.Contains(v.ServerlessTypes, t)
 }
 
 // DescribeVersion returns nil for a version that does not exist.
@@ -73,7 +74,7 @@ func (c *Client) describeVersion(ctx context.Context, v incident.Version, stats 
 	described := resp.GetWorkerDeploymentVersionInfo()
 	drainage := described.GetDrainageInfo()
 	info := &VersionInfo{
-		Backlogs: map[incident.Queue]Backlog{}, serverless: serverlessTypes(described.GetComputeConfig()),
+		Backlogs: map[incident.Queue]Backlog{}, ServerlessTypes: serverlessTypes(described.GetComputeConfig()),
 		Current: described.GetCurrentSinceTime() != nil, Ramping: described.GetRampingSinceTime() != nil,
 		Draining: drainage.GetStatus() == enumspb.VERSION_DRAINAGE_STATUS_DRAINING, Drained: drainage.GetStatus() == enumspb.VERSION_DRAINAGE_STATUS_DRAINED,
 		Created: timeOf(described.GetCreateTime()), Deactivated: timeOf(cmp.Or(described.GetLastDeactivationTime(), drainage.GetLastChangedTime())),
