@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 func (p *planner) forServedRuns() {
@@ -28,7 +29,8 @@ func (p *planner) forServedRuns() {
 func (p *planner) forStrandedRuns() {
 	p.sayPhase()
 	p.bringWorkersBack()
-	if (p.Kind == incident.VersionDeleted || p.Workers == incident.WorkersDeleted) && p.Versions >= incident.DefaultVersionLimit {
+	deleted := p.Kind == incident.VersionDeleted || p.Workers == incident.WorkersDeleted
+	if deleted && p.Versions >= incident.DefaultVersionLimit {
 		p.say(fmt.Sprintf("The deployment has %d versions, and at the server's limit the lost build cannot register again: "+
 			"first delete a drained version, or raise matching.maxVersionsInDeployment.", p.Versions))
 	}
@@ -37,7 +39,8 @@ func (p *planner) forStrandedRuns() {
 
 // bringWorkersBack is for a version whose workers do not poll.
 func (p *planner) bringWorkersBack() {
-	if i := slices.IndexFunc(p.cluster.Workers, func(w incident.Worker) bool { return w.BuildID == p.BuildID }); i >= 0 {
+	i := slices.IndexFunc(p.cluster.Workers, func(w incident.Worker) bool { return w.BuildID == p.BuildID })
+	if i >= 0 {
 		p.command("The build has a Deployment: see why its pods do not poll yet",
 			kubectl(p.cluster.Namespace, "describe", "deployment", p.cluster.Workers[i].Name))
 		return
@@ -96,4 +99,15 @@ func (p *planner) forReplay() {
 	if p.Query != "" {
 		p.command("List the runs", p.server.line("temporal workflow list", "--query", p.Query))
 	}
+}
+
+// OnVersionLimit says how to make room for a lost build. Drained lists the deployment's drained builds, newest first.
+func OnVersionLimit(versions int, drained []string) string {
+	room := "delete a version that nothing is pinned to, after stopping its workers"
+	if len(drained) > 0 {
+		room += fmt.Sprintf(" (%s has drained)", drained[len(drained)-1])
+	}
+	return fmt.Sprintf("The deployment has %s. At the server's version limit (matching.maxVersionsInDeployment, %d by default) the lost build cannot register again, "+
+		"which defeats a reinstall and revive. To make room, %s, with temporal worker deployment delete-version; or raise the limit.",
+		text.Count(versions, "version"), incident.DefaultVersionLimit, room)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -94,11 +95,9 @@ func (x *explainer) noteSchedule(ctx context.Context) {
 
 // noteVersionLimit is said whatever the count, since the server does not tell its limit.
 func (x *explainer) noteVersionLimit(ctx context.Context, f incident.Finding) {
-	room := "delete a version that nothing is pinned to, after stopping its workers"
-	if d, _ := x.observer.Deployment(ctx, f.Deployment); d != nil && len(d.Drained) > 0 {
-		room += fmt.Sprintf(" (%s has drained)", d.Drained[len(d.Drained)-1])
+	var drained []string
+	if d, _ := x.observer.Deployment(ctx, f.Deployment); d != nil {
+		drained = d.Drained
 	}
-	x.note("The deployment has %s. At the server's version limit (matching.maxVersionsInDeployment, %d by default) the lost build cannot register again, "+
-		"which defeats a reinstall and revive. To make room, %s, with temporal worker deployment delete-version; or raise the limit.",
-		text.Count(f.Versions, "version"), incident.DefaultVersionLimit, room)
+	x.note("%s", advice.OnVersionLimit(f.Versions, drained))
 }
