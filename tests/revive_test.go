@@ -85,10 +85,12 @@ func TestRevivedWorkerCompletesStrandedRunsAndTheTemplateThenGoes(t *testing.T) 
 	// A restarted daemon counts the runs again, and keeps the template.
 	d.Kill()
 	proxy.Reset()
+	resumeScan := proxy.Hang(harness.Method("ListWorkerDeployments", "ListWorkflowExecutions")) // So that the count is not the scan's.
 	d.Start()
 	proxy.WaitCalls(1, func(c harness.Call) bool {
-		return c.Method == "CountWorkflowExecutions" && strings.HasPrefix(c.Query(), "TemporalWorkflowVersioningBehavior")
+		return c.Method == "CountWorkflowExecutions" && strings.Contains(c.Query(), v.String()) && c.Done
 	})
+	resumeScan()
 	d.WaitScan(f.Temporal.Name)
 	require.Len(t, keptTemplates(t, f), 1)
 
