@@ -138,6 +138,9 @@ func (r *helmRig) reinstall(build string) {
 		assert.Equal(t, lifeboat[0].UID, pods[0].UID, "the lifeboat runs on")
 	}
 	assert.Equal(t, account, r.account.Get().GetUID())
+	if r.deletion == harness.ChildrenKept {
+		r.Temporal.WaitDeletionRefused(v) // Or the next uninstall has no deadlock.
+	}
 }
 
 // uninstall returns once the release and its workers have gone.

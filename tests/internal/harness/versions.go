@@ -251,6 +251,22 @@ func (n *Namespace) WaitNoPollers(v Version) {
 	Eventually(n.t, "the pollers of "+v.String()+" to expire", func() bool { return !n.HasPollers(v) })
 }
 
+// WaitDeletionRefused waits until the server would refuse to delete v for its pollers. A deletion reads them through a
+// cache of five seconds, so soon after one has succeeded, another can succeed although new workers poll.
+func (n *Namespace) WaitDeletionRefused(v Version) {
+	n.t.Helper()
+	Eventually(n.t, "the server's cache to show the pollers of "+v.String(), func() bool {
+		//nolint:staticcheck // Only the deprecated mode reads that cache.
+		resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
+			Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: v.Queue()}, ReportPollers: true,
+			ApiMode: enumspb.DESCRIBE_TASK_QUEUE_MODE_ENHANCED, Versions: &taskqueuepb.TaskQueueVersionSelection{BuildIds: []string{v.String()}},
+		})
+		must(n.t, err, "describe task queue "+v.Queue())
+		types := resp.GetVersionsInfo()[v.String()].GetTypesInfo() //nolint:staticcheck // As above.
+		return len(types[int32(enumspb.TASK_QUEUE_TYPE_WORKFLOW)].GetPollers()) > 0
+	})
+}
+
 // Strand leaves count pinned runs on v and force-deletes v, which takes about PollerTTL.
 func (n *Namespace) Strand(v Version, count int) []Execution {
 	n.t.Helper()
