@@ -16,6 +16,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
 // errChanged stops a changing call because the cluster now objects to it.
@@ -128,11 +129,30 @@ func (j *job) look(ctx context.Context, since time.Time) (s sighting, err error)
 			s.partial = s.partial || errs[i] != nil
 		case string(t.UID) == j.uid:
 			s.own = t
-		case t.Deployment() == j.deployment:
+		case t.Deployment() == j.deployment && !j.usesAnotherNamespace(ctx, t):
 			s.twins = append(s.twins, t)
 		}
 	}
 	return s, nil
+}
+
+// usesAnotherNamespace reports that a TWD with the same deployment name is proven to use another Temporal namespace.
+func (j *job) usesAnotherNamespace(ctx context.Context, t *kube.TWD) bool {
+	connection, _ := j.e.o.TWDs.Connection(t.Connection)
+	route := targets.RouteOf(t, connection)
+	if !j.rec.Known() || !route.Known() || route.Target == j.rec.Target {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, finalCheckTimeout)
+	defer cancel()
+	var ids []string
+	for _, client := range []*temporal.Client{j.client(), j.e.o.Registry.Client(route)} {
+		if _, err := client.NamespaceID(ctx); err != nil || client.KnownNamespaceID() == "" {
+			return false
+		}
+		ids = append(ids, client.KnownNamespaceID())
+	}
+	return ids[0] != ids[1]
 }
 
 // keys names the TWD, the objects that would have its deployment name by default, and the candidates that have it.

@@ -43,8 +43,8 @@ func (j *job) observeTemporal(ctx context.Context) {
 		return
 	}
 	t.Exists, t.HasVersions, t.HasCurrent, t.Ramping, t.RoutingChanged = true, len(d.BuildIDs) > 0, d.Current != "", d.Ramping, d.RoutingChanged
-	t.AllSheltered = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.isSheltered(build) })
-	t.AllKept = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.isSheltered(build) && !j.keptForActivities(build) })
+	t.AllSheltered = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) })
+	t.AllKept = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) && !j.keptForActivities(build) })
 	formerRamp := d.RampingBuildID != "" && d.RampingBuildID == j.rec.FormerRamping
 	t.OnlyFormerRouting = (!t.HasCurrent || d.Current == j.rec.FormerCurrent) && (!t.Ramping || formerRamp)
 	if d.Manager == temporal.Identity {
@@ -56,7 +56,7 @@ func (j *job) observeTemporal(ctx context.Context) {
 
 func (j *job) anyPollers(ctx context.Context, d *temporal.Deployment) (bool, error) {
 	client := j.client()
-	for _, build := range slices.DeleteFunc(slices.Clone(d.BuildIDs), j.isSheltered) {
+	for _, build := range slices.DeleteFunc(slices.Clone(d.BuildIDs), j.hasLifeboat) {
 		info, err := client.DescribeVersion(ctx, j.version(build))
 		polled := false
 		if info != nil {

@@ -17,6 +17,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
@@ -33,8 +35,8 @@ type Options struct {
 	Registry       *targets.Registry
 	TWDs           *twds.Cache
 	Reporter       reporter
-	// Lifeboats may be nil.
-	Lifeboats lifeboats
+	// Lifeboats is run by the engine.
+	Lifeboats *lifeboat.Fleet
 	Logger    *slog.Logger
 	// Released reports whether `pinwatch release` was run for a namespace.
 	Released func(ctx context.Context, namespace string) bool
@@ -56,20 +58,20 @@ type reporter interface {
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)
 }
 
-// Engine runs the teardowns of one leadership term, each on its own goroutine,
-// so that a target that hangs delays no other.
+// Engine runs the teardowns and the lifeboats of one leadership term. Those of one deployment share
+// a key of the runner, so a teardown calls its lifeboats directly; see reconcile.go.
 type Engine struct {
 	o        Options
 	timing   config.Timing
 	records  *ledger.Table[deletion.Record]
 	subjects *ledger.Table[deletion.Subject]
 	renamed  *renamedTWDs
-	workers  sync.WaitGroup
+	runner   *reconcile.Runner[lifeboat.Key]
 
 	mu sync.Mutex
-	// ctx is set while Run runs; jobs that come earlier wait for it.
-	ctx  context.Context
+	// jobs holds the open teardowns by UID, and work holds them by key.
 	jobs map[string]*job
+	work map[lifeboat.Key]*deploymentWork
 	// closed holds the outcomes that are yet to be collected, by UID.
 	closed map[string]deletion.Outcome
 	// listed is set once the ledger's records have become jobs.
@@ -80,43 +82,43 @@ type Engine struct {
 // New returns an engine that does nothing until it is run.
 func New(options Options) *Engine {
 	maps := options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)
-	return &Engine{
+	e := &Engine{
 		o: options, timing: options.Config.Timing(), records: ledger.Teardowns(maps), subjects: ledger.Subjects(maps),
 		renamed: newRenamedTWDs(options.Cluster, options.Config),
-		jobs:    map[string]*job{}, closed: map[string]deletion.Outcome{}, unreadable: map[string]bool{},
+		jobs:    map[string]*job{}, work: map[lifeboat.Key]*deploymentWork{}, closed: map[string]deletion.Outcome{}, unreadable: map[string]bool{},
 	}
+	e.runner = reconcile.New(e.reconcile)
+	return e
 }
 
-// Run resumes the ledger's teardowns and carries out new ones, until ctx ends.
+// Run resumes the ledger's teardowns and lifeboats, and carries out new ones, until ctx ends.
 func (e *Engine) Run(ctx context.Context) {
-	e.workers.Go(func() { e.renamed.run(ctx) })
-	err := e.resume(ctx)
+	var resumeErr error
+	reconcile.All(ctx, func(ctx context.Context) { resumeErr = e.resume(ctx, true) }, e.o.Lifeboats.Load)
 	// Without the cache the jobs still work, so running out of time is no failure.
 	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, cacheWait, true, func(context.Context) (bool, error) { return e.o.TWDs.Synced(), nil })
-	e.mu.Lock()
-	e.ctx = ctx
-	for _, j := range e.jobs {
-		e.start(j)
-	}
-	e.mu.Unlock()
+	reconcile.All(ctx, e.runner.Run, e.renamed.run,
+		func(ctx context.Context) { e.o.Lifeboats.Run(ctx, e.wakeLifeboats) },
+		func(ctx context.Context) { e.followLedger(ctx, resumeErr) },
+	)
+}
 
+// followLedger tries to resume for as long as that fails, and then resolves what closed teardowns have left.
+func (e *Engine) followLedger(ctx context.Context, resumeErr error) {
 	for failures := new(retry.Log); ctx.Err() == nil; {
-		failures.Warn(ctx, e.o.Logger, err, "could not read the open teardowns; retrying")
+		failures.Warn(ctx, e.o.Logger, resumeErr, "could not read the open teardowns; retrying")
 		switch {
 		case !retry.Sleep(ctx, e.timing.Retry, nil):
-		case err != nil:
-			err = e.resume(ctx)
+		case resumeErr != nil:
+			resumeErr = e.resume(ctx, false)
 		default:
 			e.resolveLeftovers(ctx)
 		}
 	}
-	e.mu.Lock()
-	e.ctx = nil
-	e.mu.Unlock()
-	e.workers.Wait()
 }
 
-func (e *Engine) resume(ctx context.Context) error {
+// resume makes jobs of the ledger's records. Unless it comes before any job's first pass, a record may have closed since it was listed.
+func (e *Engine) resume(ctx context.Context, beforeAnyPass bool) error {
 	records, unreadable, err := e.records.List(ctx)
 	if err != nil {
 		return err
@@ -131,8 +133,7 @@ func (e *Engine) resume(ctx context.Context) error {
 		if e.jobs[record.Object.UID] == nil && e.inScope(record.Object.Namespace) {
 			j := newJob(e, record.Subject, nil)
 			j.incidents = j.adopt(record)
-			// A list made while jobs ran may hold a record that has closed since.
-			j.resumed, j.loaded = true, e.ctx == nil
+			j.resumed, j.loaded = true, beforeAnyPass
 			e.add(j)
 		}
 	}
@@ -147,7 +148,7 @@ func (e *Engine) Begin(subject deletion.Subject, last *kube.TWD) {
 	defer e.mu.Unlock()
 	uid := subject.Object.UID
 	if j := e.jobs[uid]; j != nil {
-		j.nudge()
+		e.wake(j.key).twdChanged = true
 	} else if _, closed := e.closed[uid]; !closed {
 		j := newJob(e, subject, last)
 		j.loaded = e.listed && !e.unreadable[uid]
@@ -155,15 +156,21 @@ func (e *Engine) Begin(subject deletion.Subject, last *kube.TWD) {
 	}
 }
 
-// Wake has the teardowns of a deployment look at the cluster again now.
+// Wake has the teardowns and the lifeboats of a deployment look at the cluster again now. It does not block.
 func (e *Engine) Wake(deployment string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, j := range e.jobs {
-		if j.deployment == deployment {
-			j.nudge()
+	for key := range e.work {
+		if key.Deployment == deployment {
+			e.wake(key).twdChanged = true
 		}
 	}
+}
+
+func (e *Engine) wakeLifeboats(key lifeboat.Key) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.wake(key).lifeboatsChanged = true
 }
 
 // Closed returns, by UID, how each teardown has closed since the last call.
@@ -204,31 +211,6 @@ func (e *Engine) inScope(namespace string) bool {
 	return kube.InScope(e.o.Config.Kubernetes.Namespaces, namespace)
 }
 
-func (e *Engine) add(j *job) {
-	e.jobs[j.uid] = j
-	e.o.Open(len(e.jobs))
-	if e.ctx != nil {
-		e.start(j)
-	}
-}
-
-func (e *Engine) start(j *job) {
-	ctx := e.ctx
-	e.workers.Go(func() {
-		for !j.pass(ctx) {
-			if !retry.Sleep(ctx, j.pause(), j.woken) {
-				return
-			}
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		delete(e.jobs, j.uid)
-		delete(e.unreadable, j.uid)
-		e.closed[j.uid] = j.outcome
-		e.o.Open(len(e.jobs))
-	})
-}
-
 // holdIncident keeps scans from resolving an incident until letIncidentsGo, or the end of the job.
 func (e *Engine) holdIncident(j *job, id string) {
 	e.mu.Lock()
@@ -242,4 +224,34 @@ func (e *Engine) letIncidentsGo(j *job) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	j.incidents = nil
+}
+
+func (e *Engine) close(j *job) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w := e.work[j.key]
+	w.jobs = slices.DeleteFunc(w.jobs, func(other *job) bool { return other == j })
+	delete(e.jobs, j.uid)
+	delete(e.unreadable, j.uid)
+	e.closed[j.uid] = j.outcome
+	e.o.Open(len(e.jobs))
+}
+
+// The callers of the rest hold the lock.
+
+func (e *Engine) add(j *job) {
+	w := e.wake(j.key)
+	w.jobs = append(w.jobs, j)
+	j.lifeboats = w.lifeboats
+	e.jobs[j.uid] = j
+	e.o.Open(len(e.jobs))
+}
+
+// wake asks for a pass over a key, and returns its work.
+func (e *Engine) wake(key lifeboat.Key) *deploymentWork {
+	if e.work[key] == nil {
+		e.work[key] = &deploymentWork{lifeboats: e.o.Lifeboats.NewGroup(key)}
+	}
+	e.runner.Wake(key)
+	return e.work[key]
 }

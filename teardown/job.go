@@ -11,19 +11,21 @@ import (
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/pinned"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// job is the teardown of one TWD. Only its own goroutine uses it, but for the
+// job is the teardown of one TWD. Only the passes of its key use it, but for the
 // fields that say otherwise.
 type job struct {
 	e               *Engine
 	uid, deployment string
 	created         time.Time
-	woken           retry.Wake
+	key             lifeboat.Key
+	lifeboats       *lifeboat.Group
 	incidents       []string // Guarded by Engine.mu.
 	outcome         deletion.Outcome
 
@@ -59,10 +61,12 @@ type job struct {
 
 func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 	j := &job{
-		e: e, uid: subject.Object.UID, deployment: subject.Deployment, created: time.Now(), woken: retry.NewWake(),
+		e: e, uid: subject.Object.UID, deployment: subject.Deployment, created: time.Now(),
+		key:  lifeboat.Key{K8sNamespace: subject.Object.Namespace, Deployment: subject.Deployment},
 		last: last, presence: deletion.Gone, raised: map[raised]int64{}, zeros: map[string]pinned.Zero{},
 		samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
+	j.entry, j.nextPass = e.records.Own(j.uid, nil), time.Now()
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0
 	if j.rec.Object.DeletedAt.IsZero() {
 		j.rec.Object.DeletedAt = time.Now().UTC().Truncate(time.Second)
@@ -95,8 +99,10 @@ func (j *job) acting() bool { return j.facts().Acting() }
 // pass observes, then takes steps until there is none to take. It reports
 // whether the teardown is closed.
 func (j *job) pass(ctx context.Context) (closed bool) {
-	j.problem, j.passStarted, j.wakeAt = nil, time.Now(), time.Time{}
+	j.problem, j.passStarted = nil, time.Now()
+	j.wakeAt, j.repeat = time.Time{}, false
 	j.seen, j.described = deletion.Facts{Tried: map[deletion.Step]bool{}}, nil
+	defer func() { j.nextPass = j.plannedPass() }()
 	if j.load(ctx) {
 		return true
 	}
@@ -137,7 +143,7 @@ func (j *job) endPass(ctx context.Context) {
 	j.watchStuck(ctx)
 	j.checkRecord(ctx)
 	if before := j.rec.Skip; j.advance(ctx).Skip != before {
-		j.nudge()
+		j.repeat = true
 	}
 	j.fail(j.save(ctx))
 	j.failures.Warn(ctx, j.log().With("phase", j.rec.Phase()), j.problem, "teardown step failed; retrying")

@@ -2,31 +2,45 @@ package teardown
 
 import (
 	"context"
+	"errors"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
-type lifeboats interface {
-	Covers(targets.Site) bool
-	// Builds and Shelters make no call.
-	Builds(targets.Site) []string
-	Shelters(site targets.Site, build string) bool
-	Offer(context.Context, lifeboat.Offer) (sheltered bool)
-}
+var errTemplatesUnread = errors.New("its runs could not be counted, and the kept pod templates have not been read yet")
 
 func (j *job) getsLifeboats(site targets.Site) bool {
 	annotated := j.rec.NoLifeboat
 	if j.last != nil {
 		annotated = j.last.NoLifeboat() // It may be edited during the deletion.
 	}
-	return j.e.o.Lifeboats != nil && site == j.rec.Site && j.e.o.Lifeboats.Covers(site) &&
-		!annotated && j.rec.Skip.GetsLifeboats() && !j.facts().Claimed()
+	return site == j.rec.Site && j.e.o.Lifeboats.Covers(site) && !annotated && j.rec.Skip.GetsLifeboats() && !j.facts().Claimed()
 }
 
-func (j *job) isSheltered(build string) bool {
-	return j.e.o.Lifeboats != nil && j.e.o.Lifeboats.Shelters(j.rec.Site, build)
+// keptForLifeboat reports whether a version must stay for its lifeboat, which may be an earlier
+// deletion's. An error means "not yet": the version stays, and the question is asked again.
+func (j *job) keptForLifeboat(build string, countFailed bool) (bool, error) {
+	kept, err := j.lifeboats.Keeps(j.rec.Site, build)
+	if !kept && err == nil && countFailed && j.getsLifeboats(j.rec.Site) {
+		if _, known := j.e.o.Lifeboats.Builds(j.rec.Site); !known {
+			return false, errTemplatesUnread
+		}
+	}
+	return kept, err
+}
+
+// hasLifeboat reports that a version's lifeboat stands by or runs.
+func (j *job) hasLifeboat(build string) bool {
+	kept, _ := j.lifeboats.Keeps(j.rec.Site, build)
+	return kept
+}
+
+// mayHaveLifeboat is also true while that is not decided.
+func (j *job) mayHaveLifeboat(build string) bool {
+	kept, notYet := j.lifeboats.Keeps(j.rec.Site, build)
+	return kept || notYet != nil
 }
 
 func (j *job) offerOf(build string) lifeboat.Offer {
@@ -36,17 +50,18 @@ func (j *job) offerOf(build string) lifeboat.Offer {
 	}
 }
 
-// offer passes a count on to the version's lifeboat, and reports whether that keeps the version.
-func (j *job) offer(ctx context.Context, site targets.Site, build string, count int64) bool {
+// offer passes a count on to the version's lifeboat.
+func (j *job) offer(ctx context.Context, site targets.Site, build string, count int64) {
 	if !j.getsLifeboats(site) {
-		return j.isSheltered(build) // An earlier deletion's.
+		return
 	}
 	offer := j.offerOf(build)
-	if offer.Count = count; count > 0 {
+	offer.Count = count
+	if count > 0 {
 		namespaceID, _ := j.namespaceID(ctx, site)
 		offer.IncidentID = incident.ID(incident.AtRisk, namespaceID, j.version(build))
 	}
-	return j.e.o.Lifeboats.Offer(ctx, offer)
+	j.lifeboats.Offer(ctx, offer)
 }
 
 // offerUncounted gives a lifeboat to a version whose count failed, or with no build ID to each, if it has a pod template.
@@ -54,11 +69,12 @@ func (j *job) offerUncounted(ctx context.Context, site targets.Site, build strin
 	if !j.getsLifeboats(site) {
 		return
 	}
-	for _, kept := range j.e.o.Lifeboats.Builds(site) {
+	builds, _ := j.e.o.Lifeboats.Builds(site)
+	for _, kept := range builds {
 		if build == "" || build == kept {
 			offer := j.offerOf(kept)
 			offer.CountFailed = true
-			j.e.o.Lifeboats.Offer(ctx, offer)
+			j.lifeboats.Offer(ctx, offer)
 		}
 	}
 }

@@ -119,8 +119,9 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 	if err != nil {
 		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, site, build, counted.Query, err))
 	}
-	sheltered := j.offer(callCtx, site, build, counted.Count)
-	if sheltered && j.acting() {
+	j.offer(callCtx, site, build, counted.Count)
+	forLifeboat := site == j.rec.Site && j.mayHaveLifeboat(build)
+	if forLifeboat && j.acting() {
 		event = incident.EventAtRisk
 	}
 	// The incident follows every count, while the log gets only what is news.
@@ -155,7 +156,7 @@ func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, buil
 		j.e.holdIncident(j, audit.IncidentID)
 	}
 	j.raised[key] = counted.Count
-	handedOver := sheltered && j.rec.Drained // The release must not wait for more calls.
+	handedOver := forLifeboat && j.rec.Drained // The release must not wait for more calls.
 	if dragsOn || (event == incident.EventAtRisk && j.acting() && !handedOver) {
 		verdict.NewObserver(client).Complete(callCtx, &finding)
 	}
@@ -184,13 +185,13 @@ func (j *job) riskOf(event incident.Event, site targets.Site, build string) stri
 		return "The TWD pointed here before it was edited, and is now being deleted."
 	case event == incident.EventStranded && j.rec.Skip == "":
 		return "The TWD was deleted, and pinwatch is force-deleting the version, unless one of its runs has a pending activity."
-	case event == incident.EventStranded && j.isSheltered(build):
+	case event == incident.EventStranded && j.hasLifeboat(build):
 		return "The TWD was deleted, and the worker controller force-deletes its versions. A lifeboat stands by to run this one again. " + incident.ActivitiesCanEscape
 	case event == incident.EventStranded:
 		return "The TWD was deleted, and the worker controller force-deletes its versions. " + incident.ActivitiesCanEscape
 	case j.acting() && time.Now().Before(j.rec.DrainUntil):
 		return fmt.Sprintf("The TWD was deleted. Its workers stay up until these runs finish, or until %s.", j.rec.DrainUntil.Format(time.RFC3339))
-	case j.acting() && j.isSheltered(build):
+	case j.acting() && j.mayHaveLifeboat(build):
 		return "The TWD was deleted, and the version is kept for its lifeboat."
 	case j.acting():
 		return "The TWD was deleted and its workers are stopping, but pinwatch cannot tear it down yet."

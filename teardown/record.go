@@ -2,11 +2,8 @@ package teardown
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/ledger"
@@ -16,10 +13,7 @@ import (
 // leader may have closed it, and a replica that was frozen needs a moment to find that out.
 const missingWait = time.Second
 
-var (
-	errUnread     = errors.New("the teardown's record could not be read")
-	errSuperseded = errors.New("the teardown's record was changed by someone else, and is read again")
-)
+var errUnread = errors.New("the teardown's record could not be read")
 
 // ledgerState is what a job knows of its record in the ledger.
 type ledgerState struct {
@@ -28,9 +22,7 @@ type ledgerState struct {
 	resumed, loaded bool
 	// unreadable says that the ledger's record was corrupt, or of a newer format.
 	unreadable bool
-	// stored is the record as the ledger holds it, or empty. unconfirmed is the
-	// last write whose answer was an error: the ledger may hold that instead.
-	stored, unconfirmed string
+	entry      ledger.Owned[deletion.Record]
 	// intentStored says that the ledger's copy has Begun.
 	intentStored bool
 	// missingSince is set while the record should be there and is not.
@@ -62,7 +54,9 @@ func (j *job) load(ctx context.Context) (closed bool) {
 
 // adopt carries on from a stored record, and returns the incidents that it keeps open.
 func (j *job) adopt(stored deletion.Record) []string {
-	j.rec, j.stored, j.intentStored, j.stuck.mayBeOpen = stored, encode(stored), stored.Begun, true
+	j.rec, j.intentStored = stored, stored.Begun
+	j.entry.Adopt(stored)
+	j.stuck.mayBeOpen = true
 	j.recountLater()
 	if j.last == nil && stored.ReleasedAt.IsZero() {
 		j.presence = deletion.Held // Until the cluster says otherwise.
@@ -73,58 +67,37 @@ func (j *job) adopt(stored deletion.Record) []string {
 	return incidentIDs(stored.Reports)
 }
 
-// save writes the record if it has changed, but only over the job's own last
-// write. The resource version guards the time between that check and the write.
-func (j *job) save(ctx context.Context) (err error) {
-	encoded := encode(j.rec)
+// save writes the record if it has changed.
+func (j *job) save(ctx context.Context) error {
 	switch {
-	case encoded == j.stored, j.rec.Skip == deletion.Abandoned:
+	case j.entry.Holds(j.rec), j.rec.Skip == deletion.Abandoned:
 		return nil
 	case !j.loaded:
 		return errUnread
-	case j.stored == "":
-		err = j.e.records.Add(ctx, j.uid, j.rec)
 	}
-	if j.stored != "" || apierrors.IsAlreadyExists(err) {
-		err = j.e.records.Update(ctx, j.uid, func(record *deletion.Record, exists bool) error {
-			if !exists {
-				return ledger.ErrNotFound
-			} else if !j.wrote(*record) {
-				return errSuperseded
-			}
-			*record = j.rec
-			return nil
-		})
-	}
+	err := j.entry.Save(ctx, &j.rec)
 	switch {
 	case err == nil:
-		j.stored, j.unconfirmed, j.intentStored = encoded, "", j.rec.Begun
-	case errors.Is(err, errSuperseded):
+		j.intentStored = j.rec.Begun
+	case errors.Is(err, ledger.ErrOvertaken):
 		j.loaded = false
 	case errors.Is(err, ledger.ErrNotFound):
 		j.intentStored = false
 		return errPostponed // checkRecord decides what that means.
-	default:
-		j.unconfirmed = encoded
 	}
 	return err
-}
-
-func (j *job) wrote(record deletion.Record) bool {
-	encoded := encode(record)
-	return encoded == j.stored || encoded == j.unconfirmed
 }
 
 // checkRecord notices a record that was deleted. After TeardownStuck that is how
 // a person gives the teardown up; before, it is an accident, and the record is written again.
 func (j *job) checkRecord(ctx context.Context) {
-	if j.stored == "" || !j.loaded || j.rec.Skip == deletion.Abandoned {
+	if !j.entry.Exists() || !j.loaded || j.rec.Skip == deletion.Abandoned {
 		return
 	}
 	record, err := j.e.records.Get(ctx, j.uid)
 	switch {
 	case err == nil:
-		j.missingSince, j.loaded, j.intentStored = time.Time{}, j.wrote(record), record.Begun
+		j.missingSince, j.loaded, j.intentStored = time.Time{}, j.entry.Wrote(record), record.Begun
 	case !errors.Is(err, ledger.ErrNotFound):
 		j.fail(err)
 	case j.missingSince.IsZero():
@@ -136,7 +109,8 @@ func (j *job) checkRecord(ctx context.Context) {
 		j.seen.RecordDeleted = true
 	default:
 		j.log().Warn("the record of an open teardown was deleted; writing it again")
-		j.stored, j.missingSince = "", time.Time{}
+		j.entry.Forget()
+		j.missingSince = time.Time{}
 	}
 }
 
@@ -149,6 +123,9 @@ func (j *job) closeRecord(ctx context.Context) error {
 	if !j.loaded {
 		return errUnread
 	}
+	if j.lifeboats.HasUnrecorded() && j.rec.Skip != deletion.Abandoned {
+		return errPostponed // After a restart, only this record would lead to the lifeboat.
+	}
 	if j.presence == deletion.Gone {
 		j.unstick(ctx) // Otherwise that waits for the TWD to go.
 	}
@@ -156,11 +133,6 @@ func (j *job) closeRecord(ctx context.Context) error {
 		return err
 	}
 	return j.e.records.Delete(ctx, j.uid)
-}
-
-func encode(rec deletion.Record) string {
-	encoded, _ := json.Marshal(rec) // Strings, numbers and times of this era.
-	return string(encoded)
 }
 
 func incidentIDs(reports []deletion.Report) []string {

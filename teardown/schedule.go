@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -23,7 +24,11 @@ func postponed(callCtx context.Context, err error) bool {
 
 // schedule is when a job does what.
 type schedule struct {
-	passStarted time.Time
+	passStarted, nextPass time.Time
+	// repeat asks for the next pass at once.
+	repeat bool
+	// othersHoldTimeout is the next of another TWD under the same key, which this pass must not outlast. It may be zero.
+	othersHoldTimeout time.Time
 	// due is when the next step that costs visibility calls may run, after so many attempts.
 	due      time.Time
 	attempts int
@@ -31,40 +36,41 @@ type schedule struct {
 	recountAt, wakeAt time.Time
 }
 
-// bounded returns a context for calls that must not keep the TWD past its hold timeout.
+// bounded returns a context for calls that must not keep a TWD past its hold timeout.
 func (j *job) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	if f := j.facts(); f.Holding() {
 		return j.until(ctx, f.HoldUntil())
 	}
-	return context.WithCancel(ctx)
+	return j.until(ctx, time.Time{})
 }
 
+// until bounds calls by a deadline, which may be zero, and by the other TWDs' hold timeouts.
 func (j *job) until(ctx context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, max(time.Until(deadline), finalCheckTimeout-time.Since(j.passStarted)))
+	deadline = reconcile.Earliest(deadline, j.othersHoldTimeout)
+	if least := j.passStarted.Add(finalCheckTimeout); !deadline.IsZero() && deadline.Before(least) {
+		deadline = least
+	}
+	return withDeadline(ctx, deadline)
 }
-
-// nudge starts the next pass now.
-func (j *job) nudge() { j.woken.Signal() }
 
 // wakeBy brings the next pass forward to t, unless that is zero.
-func (j *job) wakeBy(t time.Time) {
-	if !t.IsZero() && (j.wakeAt.IsZero() || t.Before(j.wakeAt)) {
-		j.wakeAt = t
-	}
-}
+func (j *job) wakeBy(t time.Time) { j.wakeAt = reconcile.Earliest(j.wakeAt, t) }
 
-// pause is the time to the next pass: the retry interval, or less to meet a deadline.
-func (j *job) pause() time.Duration {
-	pause, deadlines := j.e.timing.Retry, []time.Time{j.wakeAt, j.recountAt}
+// plannedPass is a retry interval away, or less to meet a deadline.
+func (j *job) plannedPass() time.Time {
+	if j.repeat {
+		return time.Now()
+	}
+	next, deadlines := time.Now().Add(j.e.timing.Retry), []time.Time{j.wakeAt, j.recountAt}
 	if j.presence == deletion.Held {
 		deadlines = append(deadlines, j.rec.DrainUntil, j.facts().HoldUntil())
 	}
 	for _, deadline := range deadlines {
 		if deadline.After(j.passStarted) {
-			pause = max(0, min(pause, time.Until(deadline)))
+			next = reconcile.Earliest(next, deadline)
 		}
 	}
-	return pause
+	return next
 }
 
 // isDue spaces out attempts that cost visibility calls: it reports whether to

@@ -190,11 +190,11 @@ func (j *job) deleteVersions(ctx context.Context) error {
 				errs, counted = append(errs, err), false
 				continue
 			}
-			if j.isSheltered(build) {
-				kept = true
-				continue
+			countFailed := err != nil
+			keep, err := j.keptForLifeboat(build, countFailed)
+			if !keep && err == nil {
+				keep, err = activities.mustKeep(callCtx, build, c, countFailed)
 			}
-			keep, err := activities.mustKeep(callCtx, build, c, err != nil)
 			if !keep && err == nil {
 				err = j.deleteVersion(callCtx, build, c)
 			}
@@ -255,9 +255,10 @@ func (j *job) release(ctx context.Context) error {
 		j.log().Warn("released the TWD at the hold timeout; the teardown goes on")
 	}
 	if !j.rec.Checked {
-		j.nudge() // A count that was postponed follows the release.
+		j.repeat = true // A count that was postponed follows the release.
 	}
 	j.presence = deletion.Terminating
+	j.lifeboats.Tend(ctx) // The hold timeout may have cut a launch short, and the old workers are now stopping.
 	j.observeCluster(ctx)
 	return nil
 }
@@ -269,6 +270,8 @@ func (j *job) watchWorkers(ctx context.Context) {
 	if !j.isDue() {
 		return
 	}
+	ctx, cancel := j.bounded(ctx)
+	defer cancel()
 	podsStopped := j.rec.GoneAt.Add(j.e.timing.MaxBackoff)
 	for _, r := range j.rec.Reports {
 		if r.IncidentID == "" || r.Target != j.rec.Target {

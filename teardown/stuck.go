@@ -51,7 +51,9 @@ func (j *job) watchStuck(ctx context.Context) {
 	j.stuck.checked = time.Now()
 	o := obstruction{pinned: j.reportedRuns()}
 	if j.rec.Skip == deletion.Controller && j.rec.Known() && (j.problem == nil || j.heldByController()) {
-		o = j.diagnoseController(ctx)
+		callCtx, cancel := j.until(ctx, time.Time{})
+		defer cancel()
+		o = j.diagnoseController(callCtx)
 	}
 	if !late && !o.endless {
 		return
@@ -134,7 +136,7 @@ func (j *job) promotion(ctx context.Context) incident.Command {
 	var own, others []string
 	for _, build := range j.described.BuildIDs {
 		hasOwn := slices.ContainsFunc(workers, func(w incident.Worker) bool { return w.BuildID == build && !slices.Contains(standIns, w) })
-		hasStandIn := j.isSheltered(build) || slices.ContainsFunc(standIns, func(w incident.Worker) bool { return w.BuildID == build })
+		hasStandIn := j.mayHaveLifeboat(build) || slices.ContainsFunc(standIns, func(w incident.Worker) bool { return w.BuildID == build })
 		if hasOwn {
 			own = append(own, build)
 		} else if !hasStandIn {

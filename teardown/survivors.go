@@ -45,7 +45,7 @@ func (j *job) formerBuilds() []string {
 func (j *job) notePollers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, finalCheckTimeout)
 	defer cancel()
-	builds := slices.DeleteFunc(j.formerBuilds(), j.isSheltered) // Those have an earlier deletion's lifeboat.
+	builds := slices.DeleteFunc(j.formerBuilds(), j.mayHaveLifeboat) // Those have an earlier deletion's lifeboat.
 	for _, q := range j.rec.Queues {
 		info, err := j.client().DescribePollers(ctx, q)
 		if err != nil {
@@ -71,6 +71,8 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 		return nil
 	}
 	j.lookedAt, j.survivors = time.Now(), deletion.Survivors{}
+	ctx, cancel := j.bounded(ctx)
+	defer cancel()
 	revived, err := j.e.o.Cluster.RevivedVersions(ctx, j.rec.Object.Namespace)
 	if err != nil && !j.passesOver(err) {
 		return err
@@ -90,7 +92,7 @@ func (j *job) watchSurvivors(ctx context.Context) error {
 		for _, p := range info.Polls {
 			fresh := p.At.After(stopped)
 			// A lifeboat or a revival is there for the pinned runs alone, and must not get new work.
-			forPinnedRuns := j.isSheltered(p.BuildID) || slices.Contains(revived, p.Version)
+			forPinnedRuns := j.mayHaveLifeboat(p.BuildID) || slices.Contains(revived, p.Version)
 			switch {
 			case p.Version == incident.Version{}:
 				replaced, silentReplacement = replaced || fresh, silentReplacement || !fresh

@@ -19,8 +19,8 @@ func Subjects(maps coreclient.ConfigMapInterface) *Table[deletion.Subject] {
 	return NewTable[deletion.Subject](maps, deletion.SubjectKind)
 }
 
-// Add stores a new record. Unlike Create, it fails if there is one.
-func (t *Table[T]) Add(ctx context.Context, id string, record T) error {
+// add stores a new record. Unlike Create, it fails if there is one.
+func (t *Table[T]) add(ctx context.Context, id string, record T) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return t.write(ctx, id, nil, record)

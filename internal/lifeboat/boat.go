@@ -1,6 +1,7 @@
 package lifeboat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -21,19 +24,26 @@ import (
 // maxDetail bounds what the API server or a pod gets to say in a record.
 const maxDetail = 600
 
-// boat runs one version's lifeboat. Only its own goroutine uses it, but for the mailbox.
+// errLater leaves a step that asks Temporal to a later pass.
+var errLater = errors.New("not in this pass")
+
+func later(step) error { return errLater }
+
+// boat runs one version's lifeboat.
 type boat struct {
 	fleet *Fleet
-	mailbox
-	rec Record
+	id    string
+	rec   Record
 	ledgerState
 	runs    tally
 	pollers pollerState
 	cleanup cleanupState
 
-	// wanted and handOver are what the teardown, or the first counts, have said.
+	nextPass time.Time
+	// waitingSince is set while a step waits for a pass that may call Temporal.
+	waitingSince time.Time
+	// wanted and handOver are what the last offer said.
 	wanted, handOver bool
-	unanswered       []*Offer
 	// unreported says that no teardown has opened an incident, so that the boat must.
 	unreported bool
 	// learnt is when the registry was last told of the site.
@@ -41,21 +51,25 @@ type boat struct {
 	failures retry.Log
 	// failingSince is when a step in Kubernetes began to fail for a cause that may pass.
 	failingSince time.Time
+	// refused says that the last try to build or launch it failed for a cause that only a person can mend.
+	refused bool
 
-	// These last for one pass. namespace is nil if it is lost.
+	// These last for one pass. namespace is nil if it is lost, and problem is the first error.
 	observed  bool
 	namespace *corev1.Namespace
 	lost      Failure
 	owned     map[string]*appsv1.Deployment
 	tried     map[step]bool
 	unrouted  bool
+	problem   error
 }
 
 func (b *boat) facts() facts {
 	now := time.Now()
 	f := facts{
-		Progress: b.rec.Progress, now: now, stored: b.stored, wanted: b.wanted, cluster: b.clusterFacts(), runs: b.runs.runFacts, tried: b.tried,
-		unrouted: b.unrouted, countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
+		Progress: b.rec.Progress, now: now, stored: b.entry.Exists(), wanted: b.wanted, refused: b.refused,
+		cluster: b.clusterFacts(), runs: b.runs.runFacts, tried: b.tried, unrouted: b.unrouted,
+		countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
 	}
 	if b.rec.Order.Number != b.rec.Obeyed {
 		f.order = b.rec.Order.Action
@@ -63,44 +77,73 @@ func (b *boat) facts() facts {
 	return f
 }
 
-// pass observes, then takes steps until there is none to take. It reports whether the lifeboat is done with.
-func (b *boat) pass(ctx context.Context) (closed bool) {
-	b.tried, b.observed, b.unrouted = map[step]bool{}, false, false
-	offers, reload := b.collect()
-	b.unanswered = append(b.unanswered, offers...)
-	defer func() { b.answer(closed) }()
-	warn := func(s step, err error) {
-		b.failures.Warn(ctx, b.log(), err, "lifeboat step failed; retrying", "step", s)
-	}
+// pass takes in an offer, if there is one, observes, and then takes steps until there is none to take
+// or askTemporal puts one off. It reports whether the lifeboat is done with.
+func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) error) (closed bool) {
+	b.tried, b.problem = map[step]bool{}, nil
+	b.observed, b.unrouted = false, false
+	waitingSince := cmp.Or(b.waitingSince, time.Now())
+	b.waitingSince = time.Time{}
+	defer func() { b.nextPass = b.plannedPass(ctx) }()
 
-	closed, problem := b.load(ctx, reload)
-	for _, offer := range offers {
-		b.accept(offer)
+	err := b.load(ctx)
+	if offer != nil {
+		b.accept(*offer)
 	}
-	if warn("read the record", problem); problem != nil || (closed && !b.wanted) {
-		return problem == nil
+	b.warn(ctx, "read the record", err)
+	if err != nil {
+		return false
 	}
-	problem = b.observe(ctx)
-	b.observed = problem == nil
-	warn("read the cluster", problem)
+	if !b.entry.Exists() && !b.wanted {
+		return true
+	}
+	err = b.observe(ctx)
+	b.observed = err == nil
+	b.warn(ctx, "read the cluster", err)
+
 	for ctx.Err() == nil && !b.stale {
-		f := b.advance(ctx)
-		s := next(f)
+		s := next(b.advance(ctx))
 		if s == wait || s.asksTemporal() {
-			warn("write the record", b.publish(ctx))
-			b.answer(false)
+			b.warn(ctx, "write the record", b.publish(ctx))
 		}
-		if s == wait || b.stale || (s.asksTemporal() && b.nudged()) {
+		if s == wait || b.stale {
 			break
 		}
 		b.tried[s] = true
-		err := b.do(ctx, s)
-		if err == nil && s == closeRecord {
+		if s.asksTemporal() {
+			err = askTemporal(s)
+		} else {
+			err = b.do(ctx, s)
+		}
+		switch {
+		case errors.Is(err, errLater):
+			b.waitingSince = waitingSince
+			return false
+		case err == nil && s == closeRecord:
 			return true
 		}
-		warn(s, b.noteOutcome(ctx, s, err))
+		b.noteOutcome(ctx, s, err)
 	}
 	return false
+}
+
+// accept takes in an offer. One that finds runs, or fails to count them, is the reason for a lifeboat.
+func (b *boat) accept(o Offer) {
+	if o.IncidentID != "" {
+		b.rec.IncidentID = o.IncidentID
+	}
+	if o.Target == b.rec.Target { // The record is named after its address.
+		b.rec.Route = o.Route
+	}
+	b.rec.Object, b.rec.KeepVersion = o.Object, o.KeepVersion
+	b.wanted = o.CountFailed || o.Count > 0
+	b.handOver = o.HandOver
+	b.unreported = o.CountFailed
+	due := b.runs.due
+	b.runs.note(o.Count, o.CountFailed, due)
+	if b.wanted && due.IsZero() {
+		b.runs.due = time.Now().Add(b.fleet.timing.Retry) // By then the teardown has opened the incident.
+	}
 }
 
 // advance brings the record up to date with what needs no step, and returns the facts.
@@ -109,7 +152,7 @@ func (b *boat) advance(ctx context.Context) facts {
 	if f.cluster.oldWorkers {
 		b.pollers.distrust()
 	}
-	if !b.stored {
+	if !b.entry.Exists() {
 		return f
 	}
 	restarts := f.order == ActionLaunch && b.rec.Ending.byPerson()
@@ -131,14 +174,6 @@ func (b *boat) advance(ctx context.Context) facts {
 }
 
 func (b *boat) do(ctx context.Context, s step) error {
-	if s.asksTemporal() {
-		callCtx, done := b.interruptible(ctx)
-		defer done()
-		if err := b.askTemporal(ctx, callCtx, s); callCtx.Err() == nil {
-			return err
-		}
-		return nil // The next pass asks again.
-	}
 	switch s {
 	case store:
 		b.begin()
@@ -225,26 +260,36 @@ func (b *boat) begin() {
 	b.pollers.distrust()
 }
 
-// noteOutcome turns what keeps a lifeboat from starting into its failure, at once or when it has lasted. It returns what is only to be logged.
-func (b *boat) noteOutcome(ctx context.Context, s step, err error) error {
+// noteOutcome logs a step's error. What keeps the lifeboat from starting becomes its failure instead: at once if
+// trying again cannot mend it, and otherwise when it has lasted.
+func (b *boat) noteOutcome(ctx context.Context, s step, err error) {
 	if (s != build && s != launch) || ctx.Err() != nil || b.stale {
-		return err
+		b.warn(ctx, s, err)
+		return
 	}
+	failure, isFailure := errors.AsType[Failure](err)
+	// One refusal proves little: an object that "already exists" may come from an earlier try that timed out.
+	b.refused = isFailure || (isRefusal(err) && b.rec.Failure.Reason == refused)
+	mayPass := !isFailure && !isRefusal(err)
 	if err == nil {
 		b.failingSince = time.Time{}
-		return nil
 	} else if b.failingSince.IsZero() {
 		b.failingSince = time.Now()
 	}
-	failure, known := errors.AsType[Failure](err)
-	if !known {
-		if !isRefusal(err) && time.Since(b.failingSince) < b.fleet.timing.LifeboatStart {
-			return err
-		}
+	if err == nil || (mayPass && time.Since(b.failingSince) < b.fleet.timing.LifeboatStart) {
+		b.warn(ctx, s, err)
+		return
+	}
+	if !isFailure {
 		failure = Failure{refused, err.Error()}
 	}
+	b.problem = cmp.Or(b.problem, err)
 	b.fail(ctx, failure)
-	return nil
+}
+
+func (b *boat) warn(ctx context.Context, s step, err error) {
+	b.problem = cmp.Or(b.problem, err)
+	b.failures.Warn(ctx, b.log(), err, "lifeboat step failed; retrying", "step", s)
 }
 
 func isRefusal(err error) bool {
@@ -272,16 +317,17 @@ func (b *boat) log() *slog.Logger {
 		"deployment", b.rec.Deployment, "build_id", b.rec.BuildID, "k8s_namespace", b.rec.Tenant)
 }
 
-// pause is the time to the next pass: the retry interval, or less for a call that is due.
-func (b *boat) pause() time.Duration {
-	pause := b.fleet.timing.Retry
-	if len(b.unanswered) > 0 {
-		pause = min(pause, time.Second)
+// plannedPass is a retry interval away, or less for a call that is due. A pass that was cut short or overtaken is repeated at once.
+func (b *boat) plannedPass(ctx context.Context) time.Time {
+	now := time.Now()
+	if ctx.Err() != nil || errors.Is(b.problem, ledger.ErrOvertaken) {
+		return now
 	}
+	next := now.Add(b.fleet.timing.Retry)
 	for _, due := range []time.Time{b.runs.due, b.pollers.due, b.cleanup.due} {
-		if until := time.Until(due); until > 0 {
-			pause = min(pause, until)
+		if due.After(now) {
+			next = reconcile.Earliest(next, due)
 		}
 	}
-	return pause
+	return next
 }

@@ -6,23 +6,21 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/robfig/cron/v3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
-
-// offerTimeout is the longest that a teardown waits for one version's lifeboat.
-const offerTimeout = 10 * time.Second
 
 // Options connect a Fleet to the rest of the daemon.
 type Options struct {
@@ -31,8 +29,8 @@ type Options struct {
 	Cluster        *kube.Cluster
 	Registry       *targets.Registry
 	TWDs           *twds.Cache
-	Templates      *revive.Keeper
 	Children       *revive.Children
+	Templates      *revive.Keeper
 	PodObjects     *PodObjectCache
 	Reporter       Reporter
 	Logger         *slog.Logger
@@ -52,281 +50,240 @@ type Reporter interface {
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)
 }
 
-// Fleet runs the lifeboats of one leadership term, each on its own goroutine.
+// Key names a deployment's teardowns and lifeboats. It has no address, since a Temporal namespace can have several.
+type Key struct{ K8sNamespace, Deployment string }
+
+func keyOf(site incident.Site) Key { return Key{site.Tenant, site.Deployment} }
+
+// Fleet is what the lifeboats of one leadership term share. It finds the keys that have work, and runs none of it: a Group does.
 type Fleet struct {
 	o        Options
 	records  *ledger.Table[Record]
 	timing   config.Timing
 	schedule cron.Schedule
-	woken    retry.Wake
-	running  sync.WaitGroup
 
 	mu sync.Mutex
-	// ctx is set while Run runs; boats that come earlier wait for it.
-	ctx   context.Context
-	boats map[string]*boat
-	// listed is set once the ledger's records have become boats.
-	listed     bool
+	// listed is set once the ledger has been read, and from the start while the lifeboat is off.
+	listed bool
+	// recorded holds what has been seen of the ledger's lifeboats, by key and ID.
+	recorded   map[Key]map[string]sighting
 	unreadable map[string]*ledger.UnreadableError
+	// removed holds the versions that lost their Deployments and need a lifeboat, until their group takes them.
+	removed map[Key][]Offer
+	// incidents holds each lifeboat's incident, by its ID.
+	incidents map[string]string
+	// turns lets one lifeboat at a time call each target, so that however many there are, a teardown waits for one call at most.
+	turns map[incident.Target]*semaphore.Weighted
+}
+
+// sighting is a record as a listing or the watch showed it. It may be out of date, so a boat reads its own.
+type sighting struct {
+	incident.Site
+	buildID, incidentID string
+	// changes counts how often it was seen to change, from 1.
+	changes int
 }
 
 // NewFleet returns a fleet that does nothing until it is run, nor ever while the lifeboat is off.
 func NewFleet(options Options) *Fleet {
 	schedule, _ := config.ParseSchedule(options.Config.Detector.Schedule) // Checked when the configuration was loaded.
 	return &Fleet{
-		o: options, records: Table(options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)),
-		timing: options.Config.Timing(), schedule: schedule, woken: retry.NewWake(),
-		boats: map[string]*boat{}, unreadable: map[string]*ledger.UnreadableError{},
+		o:          options,
+		records:    Table(options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)),
+		timing:     options.Config.Timing(),
+		schedule:   schedule,
+		listed:     !options.Config.Lifeboat.Enabled,
+		recorded:   map[Key]map[string]sighting{},
+		unreadable: map[string]*ledger.UnreadableError{},
+		removed:    map[Key][]Offer{},
+		incidents:  map[string]string{},
+		turns:      map[incident.Target]*semaphore.Weighted{},
 	}
 }
 
-// Run resumes the ledger's lifeboats and starts new ones, until ctx ends.
-func (f *Fleet) Run(ctx context.Context) {
-	if !f.o.Config.Lifeboat.Enabled {
-		f.o.Reporter.KeepLifeboats(nil)
-		return
-	}
-	f.o.Children.Notify(ctx, f.childChanged)
-	f.setContext(ctx)
-	defer f.running.Wait()
-	defer f.setContext(nil) //nolint:staticcheck // No context means that no boat may start.
+// Load reads the ledger's lifeboats, so that a teardown's first pass knows of them. If that fails, Run tries again.
+func (f *Fleet) Load(ctx context.Context) { _ = f.load(ctx) }
 
-	for failures := new(retry.Log); ctx.Err() == nil; retry.Sleep(ctx, f.timing.Retry, nil) {
-		err := f.resume(ctx)
-		if failures.Warn(ctx, f.o.Logger, err, "could not read the lifeboats; retrying"); err == nil {
-			break
-		}
+func (f *Fleet) load(ctx context.Context) error {
+	if f.isListed() {
+		return nil
 	}
-	f.running.Go(func() { f.records.Watch(ctx, f.o.Logger, func(c ledger.Change[Record]) { f.recordChanged(ctx, c) }) })
-	for considered := map[string]bool{}; ctx.Err() == nil; retry.Sleep(ctx, f.timing.Retry, f.woken) {
-		considered = f.considerRemoved(ctx, considered)
-	}
-}
-
-func (f *Fleet) setContext(ctx context.Context) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ctx = ctx; ctx != nil {
-		for _, b := range f.boats {
-			f.start(b)
-		}
-	}
-}
-
-func (f *Fleet) resume(ctx context.Context) error {
 	records, _, err := f.records.List(ctx)
 	if err != nil {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for id, r := range records {
-		if f.covers(r.Site) {
-			b := f.boat(id, nil)
-			b.mu.Lock()
-			b.incidentID = r.IncidentID
-			b.mu.Unlock()
+	for _, r := range records {
+		if f.noteRecord(r) {
+			f.incidents[r.ID] = r.IncidentID
 		}
 	}
 	f.listed = true
-	f.forgetOthers()
 	return nil
 }
 
-// recordChanged has the boat read its record. What the watch shows of it may be out of date by now.
-func (f *Fleet) recordChanged(ctx context.Context, c ledger.Change[Record]) {
+// Run calls wake with each key whose lifeboats have something new to look at, until ctx ends.
+func (f *Fleet) Run(ctx context.Context, wake func(Key)) {
+	for failures := new(retry.Log); !f.isListed(); {
+		err := f.load(ctx)
+		failures.Warn(ctx, f.o.Logger, err, "could not read the lifeboats; retrying")
+		if err != nil && !retry.Sleep(ctx, f.timing.Retry, nil) {
+			return
+		}
+	}
 	f.mu.Lock()
-	if delete(f.unreadable, c.ID); c.Unreadable != nil && !c.Deleted {
+	f.forgetOthers()
+	keys := slices.Collect(maps.Keys(f.recorded))
+	f.mu.Unlock()
+	if !f.o.Config.Lifeboat.Enabled {
+		return
+	}
+	var ids []string
+	for _, key := range keys {
+		ids = slices.AppendSeq(ids, maps.Keys(f.recordedOf(key)))
+		wake(key)
+	}
+
+	removals := newRemovals(f, wake)
+	f.o.Children.Notify(ctx, func(c *revive.Child) {
+		if key := (Key{c.Namespace, c.Deployment}); len(f.recordedOf(key)) > 0 {
+			wake(key)
+		}
+		removals.childChanged.Signal()
+	})
+	reconcile.All(ctx, removals.run, func(ctx context.Context) {
+		f.records.Watch(ctx, f.o.Logger, func(c ledger.Change[Record]) { f.recordChanged(ctx, c, wake) }, ids...)
+	})
+}
+
+func (f *Fleet) recordChanged(ctx context.Context, c ledger.Change[Record], wake func(Key)) {
+	f.mu.Lock()
+	delete(f.unreadable, c.ID)
+	if c.Unreadable != nil && !c.Deleted {
 		f.unreadable[c.ID] = c.Unreadable
 	}
 	unreadable := slices.Collect(maps.Values(f.unreadable))
-	if b := f.boats[c.ID]; b != nil {
-		b.mu.Lock()
-		b.recordChanged = true
-		b.mu.Unlock()
+	key, urgent := keyOf(c.Record.Site), false
+	if c.Deleted || c.Unreadable != nil {
+		key, urgent = f.forgetRecord(c.ID)
+	} else if f.noteRecord(c.Record) {
 		// Most changes are the boat's own, and can wait for its next pass.
-		if c.Deleted || c.Record.Order.Number != c.Record.Obeyed {
-			b.nudge()
-		}
-	} else if !c.Deleted && c.Unreadable == nil && f.covers(c.Record.Site) {
-		f.boat(c.ID, nil)
+		_, hasBoat := f.incidents[c.ID]
+		urgent = !hasBoat || c.Record.Order.Number != c.Record.Obeyed
 	}
 	f.mu.Unlock()
+	if urgent {
+		wake(key)
+	}
 	f.o.Reporter.SetUnreadable(ctx, recordKind, unreadable)
 }
 
-// Covers reports whether a site's versions get lifeboats. A TWD can name another namespace's deployment, but gets none for it.
-func (f *Fleet) Covers(site incident.Site) bool { return f.o.Config.Lifeboat.Enabled && f.covers(site) }
-
-func (f *Fleet) covers(site incident.Site) bool {
+// Covers reports whether a site's versions get lifeboats. A TWD gets none for another Kubernetes namespace's deployment.
+func (f *Fleet) Covers(site incident.Site) bool {
 	return site.Known() && f.o.Config.GetsLifeboats(site.Tenant) &&
 		temporal.SafeName(site.Deployment) && !incident.DeploymentName(site.Deployment).ForeignTo(site.Tenant)
 }
 
-// Offer hands a count to the version's lifeboat, which is made if it is wanted. It waits until
-// that stands by or, on a hand-over, is launched, and reports whether the version must stay.
-func (f *Fleet) Offer(ctx context.Context, offer Offer) (sheltered bool) {
-	id := idOf(offer.Site, offer.BuildID)
-	f.mu.Lock()
-	if f.boats[id] == nil && f.listed && offer.Count == 0 && !offer.CountFailed {
-		f.mu.Unlock()
-		return false
-	}
-	offer.answered, offer.made = retry.NewWake(), time.Now()
-	f.boat(id, func(b *boat) { b.offers = append(b.offers, &offer) }).nudge()
-	f.mu.Unlock()
-	retry.Sleep(ctx, offerTimeout, offer.answered)
-	return f.Shelters(offer.Site, offer.BuildID)
-}
-
-// Shelters reports whether a version must stay for its lifeboat. It makes no call.
-func (f *Fleet) Shelters(site incident.Site, build string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	b := f.boats[idOf(site, build)]
-	if b == nil {
-		return false
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.sheltering
-}
-
-// Builds returns those of a site that have a kept pod template.
-func (f *Fleet) Builds(site incident.Site) (builds []string) {
-	all, _ := f.o.Templates.All()
+// Builds returns those of a site that have a kept pod template. They are not known until the templates have been read.
+func (f *Fleet) Builds(site incident.Site) (builds []string, known bool) {
+	all, known := f.o.Templates.All()
 	for _, kept := range all {
-		if idOf(kept.Site, "") == idOf(site, "") && !slices.Contains(builds, kept.BuildID) {
+		if keyOf(kept.Site) == keyOf(site) && kept.Target == site.Target {
 			builds = append(builds, kept.BuildID)
 		}
 	}
 	slices.Sort(builds)
-	return builds
+	return slices.Compact(builds), known
 }
 
-// Wake has the lifeboats of a deployment look at the cluster again now. It does not block.
-func (f *Fleet) Wake(deployment string) {
-	f.wake(func(v incident.Version) bool { return v.Deployment == deployment })
-}
-
-func (f *Fleet) childChanged(c *revive.Child) {
-	f.wake(func(v incident.Version) bool { return v == c.Version })
-	f.woken.Signal()
-}
-
-func (f *Fleet) wake(matches func(incident.Version) bool) {
+func (f *Fleet) isListed() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, b := range f.boats {
-		b.mu.Lock()
-		v := b.version
-		b.mu.Unlock()
-		if v == (incident.Version{}) || matches(v) {
-			b.nudge()
-		}
-	}
+	return f.listed
 }
 
-// considerRemoved starts a boat for each version whose Deployments are gone though its TWD lives. It returns those versions, so that each is considered once.
-func (f *Fleet) considerRemoved(ctx context.Context, considered map[string]bool) map[string]bool {
-	removed := map[string]bool{}
-	all, _ := f.o.Templates.All()
-	for _, kept := range all {
-		owner := f.bereftOwner(kept)
-		if owner == nil {
-			continue
-		}
-		id := idOf(kept.Site, kept.BuildID)
-		if removed[id] = true; considered[id] || f.o.Released(ctx, kept.Tenant) {
-			continue
-		}
-		f.mu.Lock()
-		if f.boats[id] == nil {
-			f.boat(id, func(b *boat) { b.rec = f.newRecord(kept.Site, kept.BuildID, owner.Object()) })
-		}
-		f.mu.Unlock()
-	}
-	return removed
+func (f *Fleet) recordedOf(key Key) map[string]sighting {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return maps.Clone(f.recorded[key])
 }
 
-// bereftOwner returns the template's own TWD, if that lives and has no Deployment of the version any more.
-func (f *Fleet) bereftOwner(kept revive.Kept) *kube.TWD {
-	children, known := f.o.Children.OfBuild(kept.Tenant, kept.BuildID)
-	if !known || !f.covers(kept.Site) || slices.ContainsFunc(children, func(c *revive.Child) bool { return c.Deployment == kept.Deployment || c.Owner.UID == kept.Owner }) {
-		return nil
-	}
-	for _, t := range f.o.TWDs.Named(kept.Deployment) {
-		if string(t.UID) == kept.Owner && !t.Terminating() && !t.NoLifeboat() && !t.Migrating() && f.o.Registry.SiteOf(kept.Owner).Target == kept.Target {
-			return t
-		}
-	}
-	return nil
+func (f *Fleet) addRemoved(offer Offer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	key := keyOf(offer.Site)
+	f.removed[key] = append(f.removed[key], offer)
 }
 
-func (f *Fleet) newRecord(site incident.Site, build string, object incident.Object) Record {
-	r := Record{ID: idOf(site, build), Site: site, BuildID: build, Object: object, Progress: Progress{Manual: !f.o.Config.Lifeboat.Automatic}}
-	namespaceID := f.o.Registry.Client(site.Route).KnownNamespaceID()
-	if namespaceID == "" {
-		namespaceID = site.String() // The first count that succeeds corrects it.
+func (f *Fleet) takeRemoved(key Key) []Offer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	offers := f.removed[key]
+	delete(f.removed, key)
+	return offers
+}
+
+func (f *Fleet) turnAt(target incident.Target) *semaphore.Weighted {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.turns[target] == nil {
+		f.turns[target] = semaphore.NewWeighted(1)
 	}
-	r.IncidentID = incident.ID(incident.AtRisk, namespaceID, r.Version())
-	return r
+	return f.turns[target]
 }
 
 // show passes a boat's state on to the tracker.
-func (f *Fleet) show(ctx context.Context, b *boat, report incident.LifeboatReport) {
-	b.mu.Lock()
-	b.incidentID = report.IncidentID
-	b.mu.Unlock()
-	f.o.Reporter.SetLifeboat(ctx, b.id, report)
+func (f *Fleet) show(ctx context.Context, id string, report incident.LifeboatReport) {
+	f.mu.Lock()
+	f.incidents[id] = report.IncidentID
+	f.mu.Unlock()
+	f.o.Reporter.SetLifeboat(ctx, id, report)
+}
+
+// closed has the tracker forget a boat.
+func (f *Fleet) closed(id string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.incidents, id)
+	if f.listed {
+		f.forgetOthers()
+	}
 }
 
 // The callers of the rest hold the lock.
 
-// boat returns the one with an ID, and starts it if there is none. Any prepare runs with the mailbox locked, and before that start.
-func (f *Fleet) boat(id string, prepare func(*boat)) *boat {
-	b, exists := f.boats[id]
-	if !exists {
-		b = &boat{fleet: f, mailbox: mailbox{id: id, woken: retry.NewWake()}}
-		f.boats[id] = b
+// noteRecord reports whether the record is one for this daemon to run.
+func (f *Fleet) noteRecord(r Record) bool {
+	if !f.Covers(r.Site) {
+		return false
 	}
-	if prepare != nil {
-		b.mu.Lock()
-		prepare(b)
-		b.mu.Unlock()
+	key := keyOf(r.Site)
+	if f.recorded[key] == nil {
+		f.recorded[key] = map[string]sighting{}
 	}
-	if !exists && f.ctx != nil {
-		f.start(b)
-	}
-	return b
+	f.recorded[key][r.ID] = sighting{Site: r.Site, buildID: r.BuildID, incidentID: r.IncidentID, changes: f.recorded[key][r.ID].changes + 1}
+	return true
 }
 
-func (f *Fleet) start(b *boat) {
-	ctx := f.ctx
-	f.running.Go(func() {
-		for !b.pass(ctx) {
-			if !retry.Sleep(ctx, b.pause(), b.woken) {
-				return
-			}
+func (f *Fleet) forgetRecord(id string) (key Key, found bool) {
+	for key, records := range f.recorded {
+		if _, found := records[id]; !found {
+			continue
 		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		delete(f.boats, b.id)
-		f.forgetOthers()
-		if late, _ := b.collect(); len(late) > 0 {
-			f.boat(b.id, func(successor *boat) { successor.offers = late })
+		delete(records, id)
+		if len(records) == 0 {
+			delete(f.recorded, key)
 		}
-	})
+		return key, true
+	}
+	return Key{}, false
 }
 
 func (f *Fleet) forgetOthers() {
 	ids := map[string]bool{}
-	for _, b := range f.boats {
-		b.mu.Lock()
-		ids[b.incidentID] = true
-		b.mu.Unlock()
+	for _, id := range f.incidents {
+		ids[id] = true
 	}
-	if f.listed {
-		f.o.Reporter.KeepLifeboats(ids)
-	}
+	f.o.Reporter.KeepLifeboats(ids)
 }

@@ -10,10 +10,12 @@ import (
 type facts struct {
 	Progress
 	now time.Time
-	// stored says that the ledger has the record. Until then the lifeboat is only being considered.
+	// stored says that the ledger has the record. Nothing is created before that.
 	stored bool
 	// wanted says that the version has lost its workers, and has or may have pinned runs.
 	wanted bool
+	// refused says that it cannot be built or launched until a person mends something.
+	refused bool
 	// order is a person's that has yet to be carried out.
 	order   Action
 	cluster clusterFacts
@@ -186,7 +188,31 @@ func (f facts) watches() bool {
 	return f.stored && f.cluster.known && !f.cluster.oldWorkers && f.needed() && (f.Ending == "" || f.Ending.byPerson())
 }
 
-// shelters reports whether the version must stay for the lifeboat.
-func (f facts) shelters() bool {
-	return f.stored && !f.cluster.namespaceGone && (f.Phase == Launched || f.Phase == Retiring || (f.Phase == Standby && !f.runs.none))
+// answer is what a teardown is told about a version.
+type answer int
+
+const (
+	notYet answer = iota
+	yes
+	no
+)
+
+// keepsVersion says whether the version must stay for the lifeboat. A no lets the teardown force-delete
+// it, and a yes lets the old workers go, so whatever only failed to be read or written gives neither.
+func (f facts) keepsVersion() answer {
+	c := f.cluster
+	standsBy := f.stored && f.Phase == Standby && !f.runs.none
+	switch {
+	case c.namespaceGone, !f.stored && !f.wanted:
+		return no
+	case standsBy && c.handOver && f.mayLaunch() && !f.refused:
+		return notYet
+	case standsBy, f.stored && (f.Phase == Launched || f.Phase == Retiring):
+		return yes
+	case f.runs.none, f.Ending.byPerson() && f.order != ActionLaunch:
+		return no
+	case f.Phase == Pending && f.refused:
+		return no
+	}
+	return notYet
 }

@@ -15,7 +15,7 @@ import (
 func anyFacts(t *rapid.T) facts {
 	rarely := func(name string) bool { return rapid.IntRange(0, 5).Draw(t, name) == 3 }
 	f := facts{
-		now: time.Now(), stored: !rarely("unstored"), wanted: !rarely("unwanted"), deleteDue: !rarely("delete not due"),
+		now: time.Now(), stored: !rarely("unstored"), wanted: !rarely("unwanted"), deleteDue: !rarely("delete not due"), refused: rarely("refused"),
 		order: rapid.SampledFrom([]Action{"", "", "", ActionLaunch, ActionStop}).Draw(t, "order"),
 		runs:  rapid.SampledFrom([]runFacts{{}, {open: true}, {failed: true}, {none: true}, {none: true, settled: true}}).Draw(t, "runs"),
 		cluster: clusterFacts{
@@ -80,6 +80,27 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 	for _, s := range []step{store, build, launch, standBy, keepAccounts, readRouting, windDown, end, remove, restart, deleteVersion, deleteDeployment, closeRecord} {
 		assert.True(t, seen[s], "no facts led to %q", s)
 	}
+}
+
+func TestTeardownHearsNoOnlyWhenALifeboatIsNotNeededOrCannotBe(t *testing.T) {
+	seen := map[answer]bool{}
+	rapid.Check(t, func(t *rapid.T) {
+		for range 200 {
+			f := anyFacts(t)
+			a := f.keepsVersion()
+			seen[a] = true
+			switch a {
+			case no:
+				unneeded := f.runs.none || (!f.stored && !f.wanted)
+				require.True(t, unneeded || f.refused || f.cluster.namespaceGone || f.Ending.byPerson(), "the version would be force-deleted")
+				require.True(t, f.cluster.namespaceGone || !f.stored || f.Phase != Launched, "its lifeboat runs")
+			case yes:
+				require.True(t, f.stored && slices.Contains([]Phase{Standby, Launched, Retiring}, f.Phase))
+				require.False(t, f.cluster.known && f.cluster.handOver && !f.refused && next(f) == launch, "the old workers would go before the launch")
+			}
+		}
+	})
+	assert.Equal(t, map[answer]bool{yes: true, no: true, notYet: true}, seen)
 }
 
 func TestAZeroThatFollowsAFailedCountStartsItsSettlingAnew(t *testing.T) {

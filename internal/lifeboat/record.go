@@ -33,7 +33,7 @@ type Record struct {
 	// Object is the TWD that the version belonged to. It has no deletion time if only the version's Deployments were removed.
 	Object  incident.Object `json:"object"`
 	Created time.Time       `json:"created"`
-	// Sequence rises with each of the daemon's writes, so that a former leader cannot overwrite newer progress.
+	// Sequence rises with each of the daemon's writes, so that no two states of a record are alike.
 	Sequence int `json:"sequence"`
 	Progress
 

@@ -12,7 +12,7 @@ import (
 
 // publish stores the record, and shows its state in the metrics and the incident.
 func (b *boat) publish(ctx context.Context) error {
-	if !b.stored {
+	if !b.entry.Exists() {
 		return nil
 	}
 	err := b.save(ctx)
@@ -20,7 +20,7 @@ func (b *boat) publish(ctx context.Context) error {
 		return err
 	}
 	needed := (b.rec.Ending == "" || b.rec.Ending.byPerson()) && !b.runs.none
-	b.fleet.show(ctx, b, incident.LifeboatReport{
+	b.fleet.show(ctx, b.id, incident.LifeboatReport{
 		Lifeboat: b.rec.Status(), Target: b.rec.Target, Version: b.rec.Version(), IncidentID: b.rec.IncidentID, Unserved: needed && !b.pollers.served,
 	})
 	return err
@@ -35,7 +35,8 @@ func (b *boat) audit(event incident.Event, fact ...string) incident.Audit {
 	}
 }
 
-// announce tells of a step that has been taken. A sink that fails gets the record later.
+// announce tells of a step that has been taken. It does so even if the pass is cut short, since the step is not taken again.
+// A sink that fails gets the record later.
 func (b *boat) announce(ctx context.Context, event incident.Event, fact ...string) {
 	audit, status := b.audit(event, fact...), b.rec.Status()
 	audit.Reason, audit.Detail = status.Reason, status.Detail
@@ -45,7 +46,7 @@ func (b *boat) announce(ctx context.Context, event incident.Event, fact ...strin
 	case event == incident.EventLifeboatRetired && b.lost.Reason != "" && len(b.rec.Objects) > 0:
 		audit.Detail += " Nothing was removed, since " + b.lost.Detail + ". If it is still there: " + b.rec.RemovalCommand()
 	}
-	_ = b.fleet.o.Reporter.Record(ctx, audit)
+	_ = b.fleet.o.Reporter.Record(context.WithoutCancel(ctx), audit)
 }
 
 // gatherEvidence adds a sample of the version's runs to a count.

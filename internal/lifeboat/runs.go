@@ -17,20 +17,19 @@ const relearnAfter = 24 * time.Hour
 // tally is the counts of a version's open pinned runs. A restart begins it anew.
 type tally struct {
 	runFacts
-	// count is the last that succeeded, and failures how many have failed since.
-	count    int64
-	failures int
-	zero     pinned.Zero
-	due      time.Time
+	// count is the last that succeeded.
+	count int64
+	zero  pinned.Zero
+	due   time.Time
 }
 
 // note takes in a count. A zero has settled only once the boat's own count, begun a settling time after the first, bears it out.
 func (t *tally) note(count int64, failed bool, next time.Time) {
 	if failed {
-		t.runFacts, t.failures, t.due = runFacts{failed: true}, t.failures+1, next
+		t.runFacts, t.due = runFacts{failed: true}, next
 		return
 	}
-	t.count, t.failures = count, 0
+	t.count = count
 	if count > 0 {
 		t.runFacts, t.due = runFacts{open: true}, next
 	} else if !t.none {
@@ -77,7 +76,7 @@ func (b *boat) reachableSite(ctx context.Context) incident.Site {
 			return b.rec.Site
 		}
 	}
-	if b.stored && time.Since(b.learnt) > relearnAfter {
+	if b.entry.Exists() && time.Since(b.learnt) > relearnAfter {
 		registry.Learn(site)
 		b.learnt = time.Now()
 	}
@@ -89,8 +88,8 @@ func (b *boat) count(ctx, callCtx context.Context, client *temporal.Client) erro
 	if callCtx.Err() != nil {
 		return err
 	}
-	if !b.stored {
-		return b.consider(callCtx, client, err)
+	if !b.entry.Exists() {
+		return err
 	}
 	if err == nil && len(b.rec.Queues) == 0 && pinned.Count > 0 {
 		_, err = b.describe(callCtx, client) // While the version still exists.
@@ -127,25 +126,6 @@ func (b *boat) countPinned(ctx context.Context, client *temporal.Client) (tempor
 		b.runs.zero, b.runs.settled, b.runs.due = zero, true, next
 	}
 	return open, err
-}
-
-// consider decides whether a version whose Deployments were removed from a live TWD wants a lifeboat.
-// The controller brings back those of a version that gets new work, and one failed count is no reason.
-func (b *boat) consider(ctx context.Context, client *temporal.Client, countErr error) error {
-	const failuresToAct = 3
-	b.unreported = true
-	if b.runs.failed {
-		b.wanted, b.runs.due = b.runs.failures >= failuresToAct, time.Now().Add(b.fleet.timing.Retry)
-		return countErr
-	}
-	if b.runs.open {
-		info, err := b.describe(ctx, client)
-		if b.wanted = ctx.Err() == nil && (info == nil || (!info.Current && !info.Ramping)); b.wanted || ctx.Err() != nil {
-			b.runs.due = time.Time{} // The next count opens the incident.
-		}
-		return err
-	}
-	return nil
 }
 
 // describe adds the version's queues to those on record: one that is deleted comes back with only those that are polled.

@@ -2,62 +2,59 @@ package lifeboat
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/ledger"
 )
 
-var errOvertaken = errors.New("the record was changed or deleted by another")
-
 // ledgerState is how a boat's record stands to the ledger's.
 type ledgerState struct {
-	// loaded says that the ledger has been asked, and stored that it has the record.
-	loaded, stored bool
+	entry ledger.Owned[Record]
+	// loaded says that the ledger has been asked, and changesSeen how many changes the fleet had seen by then.
+	loaded      bool
+	changesSeen int
 	// stale says that another has written, so that nothing may be done before the next load.
 	stale bool
-	// saved is the record as it was last read or written.
-	saved string
 }
 
-// load takes in a person's order, and all else that another has written. It reports whether there is no record to go on with.
-func (b *boat) load(ctx context.Context, changed bool) (absent bool, err error) {
-	if b.loaded && !changed && !b.stale {
-		return false, nil
+// load takes in a person's order, and all else that another has written.
+func (b *boat) load(ctx context.Context) error {
+	seen, recorded := b.fleet.recordedOf(b.key())[b.id]
+	changed := seen.changes != b.changesSeen || recorded != b.entry.Exists()
+	if b.loaded && !b.stale && !changed {
+		return nil
 	}
 	stored, err := b.fleet.records.Get(ctx, b.id)
 	switch {
-	case errors.Is(err, ledger.ErrNotFound) && b.stored:
-		b.log().Warn("the lifeboat's ledger record was deleted, so its objects are left as they are", "command", b.rec.RemovalCommand())
-		b.wanted, b.stored = false, false
-		return true, nil
 	case errors.Is(err, ledger.ErrNotFound):
-		b.loaded, b.stale = true, false
-		return b.rec.ID == "", nil
+		if b.entry.Exists() {
+			b.log().Warn("the lifeboat's ledger record was deleted, so its objects are left as they are", "command", b.rec.RemovalCommand())
+			b.wanted = false
+		}
+		b.entry.Forget()
 	case err != nil:
 		b.stale = true
-		return false, err
-	case !b.stored || stored.Sequence != b.rec.Sequence:
+		return err
+	case b.entry.Wrote(stored):
+		b.rec.Order, b.rec.Sequence = stored.Order, stored.Sequence
+		b.entry.Adopt(stored)
+	default:
 		b.rec, b.pollers = stored, pollerState{served: stored.Polling}
-		if b.saved = b.encoded(); !stored.Polling {
+		b.entry.Adopt(stored)
+		if !stored.Polling {
 			b.pollers.distrust() // For all that is known, the old workers have only just gone.
 		}
 	}
-	b.rec.Order, b.loaded, b.stored, b.stale = stored.Order, true, true, false
-	return false, nil
+	b.loaded, b.stale, b.changesSeen = true, false, seen.changes
+	return nil
 }
 
-func (b *boat) encoded() string {
-	r := b.rec
-	r.Order = Order{}
-	encoded, _ := json.Marshal(r) // It has no value that cannot be encoded.
-	return string(encoded)
-}
+func (b *boat) key() Key { return keyOf(b.rec.Site) }
 
 // save writes the record if it is in the ledger, and has changed.
 func (b *boat) save(ctx context.Context) error {
-	if !b.stored || b.encoded() == b.saved {
+	if !b.entry.Exists() || b.entry.Holds(b.rec) {
 		return nil
 	}
 	return b.write(ctx)
@@ -66,27 +63,16 @@ func (b *boat) save(ctx context.Context) error {
 func (b *boat) write(ctx context.Context) error {
 	next := b.rec
 	next.Sequence++
-	err := b.fleet.records.Update(ctx, b.id, func(stored *Record, exists bool) error {
-		if exists != b.stored || (exists && stored.Sequence != b.rec.Sequence) {
-			return errOvertaken
-		}
-		next.Order = stored.Order
-		*stored = next
-		return nil
-	})
-	if err != nil {
-		if b.stale = errors.Is(err, errOvertaken); b.stale {
-			b.nudge()
-		}
-		return err
+	err := b.entry.Save(ctx, &next)
+	b.stale = errors.Is(err, ledger.ErrOvertaken) || errors.Is(err, ledger.ErrNotFound)
+	if err == nil {
+		b.rec = next
 	}
-	b.rec, b.stored = next, true
-	b.saved = b.encoded()
-	return nil
+	return err
 }
 
 func (b *boat) erase(ctx context.Context) error {
-	if !b.stored {
+	if !b.entry.Exists() {
 		return nil
 	}
 	if err := b.publish(ctx); err != nil {

@@ -21,11 +21,13 @@ type Runner[K comparable] struct {
 	mu sync.Mutex
 	// due holds the next pass of each key. The queue cannot take back a delay that an earlier pass made needless.
 	due map[K]time.Time
+	// interrupts ends the part of a key's pass that yields to the next.
+	interrupts map[K]context.CancelFunc
 }
 
 // New returns a runner that must be run. Keys may be woken before that.
 func New[K comparable](reconcile Func[K]) *Runner[K] {
-	return &Runner[K]{reconcile: reconcile, queue: workqueue.NewTypedDelayingQueue[K](), due: map[K]time.Time{}}
+	return &Runner[K]{reconcile: reconcile, queue: workqueue.NewTypedDelayingQueue[K](), due: map[K]time.Time{}, interrupts: map[K]context.CancelFunc{}}
 }
 
 // Wake asks for a pass now, or right after the one that is under way. It does not block.
@@ -40,6 +42,26 @@ func (r *Runner[K]) WakeAt(key K, t time.Time) {
 	}
 	r.due[key] = t
 	r.queue.AddAfter(key, time.Until(t))
+	if interrupt := r.interrupts[key]; interrupt != nil && !t.After(time.Now()) {
+		interrupt()
+	}
+}
+
+// UntilWoken returns a context for the part of a pass that can wait. It ends as soon as the key is woken again.
+func (r *Runner[K]) UntilWoken(ctx context.Context, key K) (context.Context, context.CancelFunc) {
+	ctx, interrupt := context.WithCancel(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.interrupts[key] = interrupt
+	if due, scheduled := r.due[key]; scheduled && !due.After(time.Now()) {
+		interrupt()
+	}
+	return ctx, func() {
+		interrupt()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.interrupts, key)
+	}
 }
 
 // Run works until ctx ends, and returns once every pass has.
@@ -76,4 +98,14 @@ func (r *Runner[K]) takeIfDue(key K) bool {
 	}
 	delete(r.due, key)
 	return true
+}
+
+// Earliest returns the first of some times to come back. Zero times do not count.
+func Earliest(times ...time.Time) (earliest time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (earliest.IsZero() || t.Before(earliest)) {
+			earliest = t
+		}
+	}
+	return earliest
 }

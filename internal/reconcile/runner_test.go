@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,4 +66,25 @@ func TestKeyThatHangsDelaysNoOtherAndItsWakesGiveOnePassAfterIt(t *testing.T) {
 	})
 	assert.Equal(t, []time.Duration{0, 10 * time.Minute}, got["slow"])
 	assert.Equal(t, []time.Duration{0, time.Minute, 2 * time.Minute}, got["quick"])
+}
+
+func TestWakeEndsThePartOfAPassThatCanWait(t *testing.T) {
+	var runner atomic.Pointer[Runner[string]]
+	got := passes(t, func(key string, earlier int) time.Time {
+		ctx, cancel := runner.Load().UntilWoken(context.Background(), key)
+		defer cancel()
+		if earlier == 0 {
+			<-ctx.Done()
+		}
+		return time.Time{}
+	}, func(r *Runner[string]) {
+		runner.Store(r)
+		r.Wake("a")
+		time.Sleep(time.Minute)
+		r.Wake("b")
+		time.Sleep(time.Minute)
+		r.Wake("a")
+		r.Wake("b")
+	})
+	assert.Equal(t, []time.Duration{0, 2 * time.Minute}, got["a"])
 }

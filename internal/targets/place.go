@@ -39,7 +39,14 @@ func (r *Registry) PlaceOf(t *kube.TWD, c *kube.Connection, target incident.Targ
 	return Unplaced
 }
 
-// namespaceID returns the ID that any client of the target has learnt, or "". The caller holds the lock.
+// KnownNamespaceID returns the ID that any client of the target has learnt, or "". It makes no call.
+func (r *Registry) KnownNamespaceID(target incident.Target) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.namespaceID(target)
+}
+
+// namespaceID is KnownNamespaceID for a caller that holds the lock.
 func (r *Registry) namespaceID(target incident.Target) string {
 	for _, c := range r.configured {
 		if c.target == target && c.client.KnownNamespaceID() != "" {

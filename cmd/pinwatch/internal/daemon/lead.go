@@ -2,13 +2,13 @@ package daemon
 
 import (
 	"context"
-	"sync"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/detector"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/inventory"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/tracker"
@@ -21,7 +21,6 @@ type leader struct {
 	incidents *tracker.Tracker
 	memory    *targets.Memory
 	templates *revive.Keeper
-	lifeboats *lifeboat.Fleet
 	teardowns *teardown.Engine
 	scans     *detector.Scheduler
 	guard     detector.GuardOptions
@@ -38,13 +37,13 @@ func (d *daemon) newLeader() *leader {
 	l.templates = revive.NewKeeper(revive.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, Children: d.children, Watcher: d.watcher, Logger: d.logger,
 	})
-	l.lifeboats = lifeboat.NewFleet(lifeboat.Options{
+	lifeboats := lifeboat.NewFleet(lifeboat.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, TWDs: d.twds, Reporter: l.incidents, Logger: d.logger,
 		Templates: l.templates, Children: d.children, PodObjects: d.podObjects, Released: d.released.Released,
 	})
 	l.teardowns = teardown.New(teardown.Options{
 		Config: d.cfg, StateNamespace: d.stateNamespace, Cluster: d.cluster, Registry: d.registry, TWDs: d.twds, Reporter: l.incidents, Logger: d.logger,
-		Lifeboats: l.lifeboats, Released: d.released.Released, Vacated: l.memory.Vacate, Ended: l.tornDown, Open: d.reporting.metrics.SetOpenTeardowns,
+		Lifeboats: lifeboats, Released: d.released.Released, Vacated: l.memory.Vacate, Ended: l.tornDown, Open: d.reporting.metrics.SetOpenTeardowns,
 	})
 	scans := detector.SchedulerOptions{
 		Schedule: schedule, Grace: d.cfg.Detector.Grace, AllQueues: d.cfg.Detector.AllQueues,
@@ -83,33 +82,21 @@ func (d *daemon) lead(ctx context.Context) {
 	d.scheduler.Store(l.scans)
 	defer d.scheduler.Store(nil)
 
-	var parts sync.WaitGroup
-	for _, run := range []func(context.Context){l.incidents.Run, l.memory.Run, l.templates.Run, l.lifeboats.Run, l.teardowns.Run, l.scans.Run} {
-		parts.Go(func() { run(ctx) })
+	loops := []func(context.Context){
+		l.incidents.Run, l.memory.Run, l.templates.Run, l.teardowns.Run, l.scans.Run,
+		func(ctx context.Context) { d.watcher.Lead(ctx, l.teardowns, l.incidents) },
+		func(ctx context.Context) { d.reporting.heartbeat(ctx, d.cfg.HeartbeatInterval) },
+		func(ctx context.Context) { d.released.ReportUnreadable(ctx, l.incidents) },
 	}
-	parts.Go(func() { d.watcher.Lead(ctx, deletions{l.teardowns, l.lifeboats}, l.incidents) })
-	parts.Go(func() { d.reporting.heartbeat(ctx, d.cfg.HeartbeatInterval) })
-	parts.Go(func() { d.released.ReportUnreadable(ctx, l.incidents) })
 	if d.cfg.Guard.Enabled {
-		parts.Go(func() { detector.RunGuard(ctx, l.guard) })
+		loops = append(loops, func(ctx context.Context) { detector.RunGuard(ctx, l.guard) })
 	}
 	if l.inventory != nil {
 		metrics.SetInventory(l.inventory, d.cfg.Inventory)
 		defer metrics.SetInventory(nil, d.cfg.Inventory)
-		parts.Go(func() { l.inventory.Run(ctx) })
+		loops = append(loops, l.inventory.Run)
 	}
-	parts.Wait()
-}
-
-// deletions is the teardown as the watcher sees it. A change to a TWD concerns the lifeboats too.
-type deletions struct {
-	*teardown.Engine
-	lifeboats *lifeboat.Fleet
-}
-
-func (d deletions) Wake(deployment string) {
-	d.Engine.Wake(deployment)
-	d.lifeboats.Wake(deployment)
+	reconcile.All(ctx, loops...)
 }
 
 func (l *leader) tornDown(site targets.Site) {

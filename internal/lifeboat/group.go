@@ -1,0 +1,197 @@
+package lifeboat
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
+)
+
+var (
+	errUnlisted = errors.New("the ledger's lifeboats have not been read yet")
+	errUnplaced = errors.New("a lifeboat of the same build uses another address, which may lead to the same Temporal namespace")
+	errUnsynced = errors.New("the cluster has not been read yet")
+)
+
+// Offer is what has been found out about a version that is losing its workers.
+type Offer struct {
+	incident.Site
+	BuildID    string
+	Object     incident.Object
+	IncidentID string
+	// Count is the version's open pinned runs, unless CountFailed is set.
+	Count       int64
+	CountFailed bool
+	// HandOver says that pinwatch is about to release the TWD, and with it the old workers.
+	HandOver bool
+	// KeepVersion says that Temporal is to be left as it is.
+	KeepVersion bool
+}
+
+// Group is the lifeboats of one key. Its methods run in that key's passes, and so never side by side.
+type Group struct {
+	fleet *Fleet
+	key   Key
+	boats []*boat
+	// listed says that boats has all that the ledger has.
+	listed bool
+}
+
+// NewGroup returns a group that finds its lifeboats when it is first tended.
+func (f *Fleet) NewGroup(key Key) *Group { return &Group{fleet: f, key: key} }
+
+// MakeDue is for a change in the cluster or the ledger, which every lifeboat has to look at.
+func (g *Group) MakeDue() {
+	for _, b := range g.boats {
+		b.nextPass = time.Now()
+	}
+}
+
+// Tend has each lifeboat that is due do all that it can without Temporal.
+func (g *Group) Tend(ctx context.Context) {
+	g.addNewBoats()
+	for _, b := range slices.Clone(g.boats) {
+		if ctx.Err() == nil && !time.Now().Before(b.nextPass) {
+			g.pass(ctx, b, nil, later)
+		}
+	}
+}
+
+// Offer gives a count to the version's lifeboat, which is made if the version has or may have runs. It returns
+// once that has done all that it can without Temporal. Keeps then says what has come of it.
+func (g *Group) Offer(ctx context.Context, offer Offer) {
+	b, _ := g.find(offer.Site, offer.BuildID)
+	if b == nil && offer.Count == 0 && !offer.CountFailed {
+		return
+	}
+	if b == nil {
+		b = g.add(g.newRecord(offer))
+	}
+	g.pass(ctx, b, &offer, later)
+}
+
+// Keeps reports whether a version must stay for its lifeboat. An error says why that is not decided yet. It makes no call.
+func (g *Group) Keeps(site incident.Site, build string) (bool, error) {
+	if !g.fleet.Covers(site) {
+		return false, nil
+	}
+	b, err := g.find(site, build)
+	if b == nil {
+		return false, err
+	}
+	answer := b.facts().keepsVersion()
+	if answer == notYet || !b.loaded {
+		return false, fmt.Errorf("its lifeboat is not ready: %w", cmp.Or(b.problem, errUnsynced))
+	}
+	return answer == yes, nil
+}
+
+// HasUnrecorded reports that a lifeboat is wanted of which a restart would know nothing.
+func (g *Group) HasUnrecorded() bool {
+	return slices.ContainsFunc(g.boats, func(b *boat) bool { return b.wanted && !b.entry.Exists() })
+}
+
+// AskTemporal gives a whole pass to the lifeboat that has waited longest to call Temporal. Those calls run
+// under callCtx. The wait for a turn at the target ends when other work of the key is due, such as at othersDue.
+func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
+	var first *boat
+	for _, b := range g.boats {
+		othersDue = reconcile.Earliest(othersDue, b.nextPass)
+		if !b.waitingSince.IsZero() && (first == nil || b.waitingSince.Before(first.waitingSince)) {
+			first = b
+		}
+	}
+	if first == nil || callCtx.Err() != nil {
+		return
+	}
+	g.pass(ctx, first, nil, func(s step) error {
+		turn := g.fleet.turnAt(first.rec.Target)
+		waitCtx, cancel := context.WithDeadline(callCtx, othersDue)
+		defer cancel()
+		if !turn.TryAcquire(1) && turn.Acquire(waitCtx, 1) != nil {
+			return errLater
+		}
+		defer turn.Release(1)
+		if err := first.askTemporal(ctx, callCtx, s); callCtx.Err() == nil {
+			return err
+		}
+		return errLater
+	})
+}
+
+// NextPass returns when a lifeboat next has something to do, or the zero time if there is none.
+func (g *Group) NextPass() (next time.Time) {
+	for _, b := range g.boats {
+		next = reconcile.Earliest(next, b.nextPass, b.waitingSince)
+	}
+	return next
+}
+
+// IsEmpty reports that there is no lifeboat.
+func (g *Group) IsEmpty() bool { return len(g.boats) == 0 }
+
+func (g *Group) pass(ctx context.Context, b *boat, offer *Offer, askTemporal func(step) error) {
+	if closed := b.pass(ctx, offer, askTemporal); closed {
+		g.boats = slices.DeleteFunc(g.boats, func(other *boat) bool { return other == b })
+		g.fleet.closed(b.id)
+	}
+}
+
+// addNewBoats takes in the ledger's lifeboats, and the versions whose Deployments were removed.
+func (g *Group) addNewBoats() {
+	g.listed = g.fleet.isListed()
+	for id, seen := range g.fleet.recordedOf(g.key) {
+		if !slices.ContainsFunc(g.boats, func(b *boat) bool { return b.id == id }) {
+			g.add(Record{ID: id, Site: seen.Site, BuildID: seen.buildID, IncidentID: seen.incidentID})
+		}
+	}
+	for _, offer := range g.fleet.takeRemoved(g.key) {
+		if b, _ := g.find(offer.Site, offer.BuildID); b == nil {
+			b = g.add(g.newRecord(offer))
+			b.accept(offer)
+			b.unreported, b.runs.due = true, time.Time{} // There is no teardown, so its own count opens the incident.
+		}
+	}
+}
+
+func (g *Group) add(r Record) *boat {
+	b := &boat{fleet: g.fleet, id: r.ID, rec: r, nextPass: time.Now()}
+	b.entry = g.fleet.records.Own(r.ID, func(own *Record, stored Record) { own.Order = stored.Order })
+	g.boats = append(g.boats, b)
+	return b
+}
+
+// find returns a version's lifeboat, under whichever address of its Temporal namespace that was made.
+// If there is none, an error says why there may be one all the same.
+func (g *Group) find(site incident.Site, build string) (found *boat, doubt error) {
+	if !g.listed {
+		doubt = errUnlisted
+	}
+	namespaceID := g.fleet.o.Registry.KnownNamespaceID(site.Target)
+	for _, b := range g.boats {
+		switch {
+		case b.rec.BuildID != build || b.rec.Namespace != site.Namespace:
+		case b.rec.Target == site.Target:
+			return b, nil
+		case namespaceID == "":
+			doubt = errUnplaced
+		case b.rec.IncidentID == incident.ID(incident.AtRisk, namespaceID, b.rec.Version()):
+			found = b
+		}
+	}
+	return found, doubt
+}
+
+func (g *Group) newRecord(o Offer) Record {
+	r := Record{ID: idOf(o.Site, o.BuildID), Site: o.Site, BuildID: o.BuildID, Object: o.Object}
+	r.Manual = !g.fleet.o.Config.Lifeboat.Automatic
+	// If the namespace's ID is not known, the first count that succeeds corrects this.
+	namespaceID := cmp.Or(g.fleet.o.Registry.KnownNamespaceID(o.Target), o.String())
+	r.IncidentID = incident.ID(incident.AtRisk, namespaceID, r.Version())
+	return r
+}

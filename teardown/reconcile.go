@@ -1,0 +1,102 @@
+package teardown
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/lifeboat"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
+)
+
+// deploymentWork is all that runs under one key.
+type deploymentWork struct {
+	// lifeboats is used only by the key's passes. Engine.mu guards the rest.
+	lifeboats *lifeboat.Group
+	// jobs has more than one for twins, or for a deployment that was installed and deleted again.
+	jobs []*job
+	// These say what has happened since the last pass began.
+	twdChanged, lifeboatsChanged bool
+}
+
+// reconcile is one pass over a deployment, most urgent first: what its lifeboats have to do in Kubernetes, its
+// teardowns, and then one lifeboat's calls to Temporal. Nothing in it outlasts a TWD's hold timeout.
+func (e *Engine) reconcile(ctx context.Context, key lifeboat.Key) (next time.Time) {
+	boats, jobs := e.beginPass(key)
+	if boats == nil {
+		return time.Time{}
+	}
+
+	tendCtx, cancel := withDeadline(ctx, nextHoldTimeout(jobs))
+	boats.Tend(tendCtx)
+	cancel()
+
+	var open []*job
+	for _, j := range jobs {
+		if ctx.Err() == nil && !time.Now().Before(j.nextPass) {
+			j.othersHoldTimeout = nextHoldTimeout(slices.DeleteFunc(slices.Clone(jobs), func(other *job) bool { return other == j }))
+			if closed := j.pass(ctx); closed {
+				e.close(j)
+				continue
+			}
+		}
+		open = append(open, j)
+		next = reconcile.Earliest(next, j.nextPass)
+	}
+
+	askCtx, cancel := withDeadline(ctx, nextHoldTimeout(open))
+	defer cancel()
+	callCtx, cancelCalls := e.runner.UntilWoken(askCtx, key)
+	defer cancelCalls()
+	boats.AskTemporal(askCtx, callCtx, next)
+
+	e.endPass(key)
+	return reconcile.Earliest(next, boats.NextPass())
+}
+
+// beginPass returns the key's work, with all due that a change concerns.
+func (e *Engine) beginPass(key lifeboat.Key) (*lifeboat.Group, []*job) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w := e.work[key]
+	if w == nil {
+		return nil, nil
+	}
+	if w.twdChanged || w.lifeboatsChanged {
+		w.lifeboats.MakeDue()
+	}
+	if w.twdChanged {
+		for _, j := range w.jobs {
+			j.nextPass = time.Now()
+		}
+	}
+	w.twdChanged, w.lifeboatsChanged = false, false
+	return w.lifeboats, slices.Clone(w.jobs)
+}
+
+// endPass forgets a key that has nothing left to do.
+func (e *Engine) endPass(key lifeboat.Key) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if w := e.work[key]; len(w.jobs) == 0 && w.lifeboats.IsEmpty() && !w.lifeboatsChanged {
+		delete(e.work, key)
+	}
+}
+
+// nextHoldTimeout returns the earliest one that its job has not had a pass since, or the zero time.
+func nextHoldTimeout(jobs []*job) (earliest time.Time) {
+	for _, j := range jobs {
+		if f := j.facts(); f.Holding() && f.HoldUntil().After(j.passStarted) {
+			earliest = reconcile.Earliest(earliest, f.HoldUntil())
+		}
+	}
+	return earliest
+}
+
+// withDeadline takes the zero time for none.
+func withDeadline(ctx context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
+	if deadline.IsZero() {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, deadline)
+}
