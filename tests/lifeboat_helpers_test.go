@@ -101,7 +101,7 @@ func (r *boatRig) replicas() (replicas []int32) {
 // createdIn names every object in a fixture's namespace that a lifeboat has made.
 func createdIn(t *testing.T, f *harness.Fixture) (names []string) {
 	t.Helper()
-	for _, kind := range []harness.Kind{harness.DeploymentKind, harness.SecretKind, harness.ConfigMapKind, harness.ServiceAccountKind} {
+	for _, kind := range lifeboatKinds {
 		list, err := f.Cluster.Dynamic.Resource(kind.GVR).Namespace(f.Namespace).List(harness.Context(), ofLifeboats)
 		require.NoError(t, err)
 		for _, object := range list.Items {

@@ -77,9 +77,15 @@ func newUpgradeRig(t *testing.T) *upgradeRig {
 
 func (r *upgradeRig) deploy(name string, ns *harness.Namespace, workflowIDs ...string) {
 	twd := r.Deploy(harness.TWDSpec{Name: name, TemporalNamespace: ns.Name}, "v1")
-	if r.twds[name] = twd; workflowIDs != nil {
+	if workflowIDs != nil {
 		r.runs[name] = ns.StartRuns(harness.RunSpec{Version: twd.Version("v1"), IDs: workflowIDs})
 	}
+	r.twds[name] = twd
+	r.addValues(twd, ns, r.runs[name])
+}
+
+func (r *upgradeRig) addValues(twd *harness.TWD, ns *harness.Namespace, runs []harness.Execution) {
+	name := twd.Name
 	described, err := ns.Service.DescribeNamespace(harness.Context(), &workflowservice.DescribeNamespaceRequest{Namespace: ns.Name})
 	require.NoError(r.t, err)
 
@@ -87,7 +93,7 @@ func (r *upgradeRig) deploy(name string, ns *harness.Namespace, workflowIDs ...s
 	r.values[name+".incident"] = shortHash("Pinned", described.GetNamespaceInfo().GetId(), twd.Deployment, "v1")
 	r.values[name+".version"] = longHash(twd.Deployment, "v1")
 	r.values[name+".template"] = longHash(r.Namespace, twd.Child("v1").Name, r.proxy.Address, ns.Name, twd.Deployment, "v1")
-	for _, run := range r.runs[name] {
+	for _, run := range runs {
 		mark := sha256.Sum256(fmt.Appendf(nil, "%q %q", run.WorkflowID, run.RunID))
 		r.values[run.WorkflowID+".run"], r.values[run.WorkflowID+".mark"] = run.RunID, base64.RawStdEncoding.EncodeToString(mark[:6])
 	}
@@ -115,21 +121,24 @@ func (r *upgradeRig) load(pattern string, now time.Time) map[string]storedRecord
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		require.NoError(r.t, err)
-		filled := placeholder.ReplaceAllStringFunc(string(content), func(match string) string {
-			name := match[2 : len(match)-1]
-			if offset, isTime := strings.CutPrefix(name, "now"); isTime {
-				d, err := time.ParseDuration(offset)
-				require.NoError(r.t, err)
-				return now.Add(d).UTC().Format(time.RFC3339Nano)
-			}
-			require.Contains(r.t, r.values, name, path)
-			return r.values[name]
-		})
 		var record storedRecord
-		require.NoError(r.t, json.Unmarshal([]byte(filled), &record), path)
+		require.NoError(r.t, json.Unmarshal(r.fill(content, now), &record), path)
 		records[strings.TrimSuffix(filepath.Base(path), ".json")] = record
 	}
 	return records
+}
+
+func (r *upgradeRig) fill(content []byte, now time.Time) []byte {
+	return placeholder.ReplaceAllFunc(content, func(match []byte) []byte {
+		name := string(match[2 : len(match)-1])
+		if offset, isTime := strings.CutPrefix(name, "now"); isTime {
+			d, err := time.ParseDuration(offset)
+			require.NoError(r.t, err)
+			return now.Add(d).UTC().AppendFormat(nil, time.RFC3339Nano)
+		}
+		require.Contains(r.t, r.values, name)
+		return []byte(r.values[name])
+	})
 }
 
 func (r *upgradeRig) store(record storedRecord) {
