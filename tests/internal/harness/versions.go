@@ -256,13 +256,12 @@ func (n *Namespace) WaitNoPollers(v Version) {
 func (n *Namespace) WaitDeletionRefused(v Version) {
 	n.t.Helper()
 	Eventually(n.t, "the server's cache to show the pollers of "+v.String(), func() bool {
-		//nolint:staticcheck // Only the deprecated mode reads that cache.
 		resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
 			Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: v.Queue()}, ReportPollers: true,
 			ApiMode: enumspb.DESCRIBE_TASK_QUEUE_MODE_ENHANCED, Versions: &taskqueuepb.TaskQueueVersionSelection{BuildIds: []string{v.String()}},
 		})
 		must(n.t, err, "describe task queue "+v.Queue())
-		types := resp.GetVersionsInfo()[v.String()].GetTypesInfo() //nolint:staticcheck // As above.
+		types := resp.GetVersionsInfo()[v.String()].GetTypesInfo() //nolint:staticcheck // Only the deprecated mode reads that cache.
 		return len(types[int32(enumspb.TASK_QUEUE_TYPE_WORKFLOW)].GetPollers()) > 0
 	})
 }
