@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -129,30 +130,37 @@ func (j *job) look(ctx context.Context, since time.Time) (s sighting, err error)
 			s.partial = s.partial || errs[i] != nil
 		case string(t.UID) == j.uid:
 			s.own = t
-		case t.Deployment() == j.deployment && !j.usesAnotherNamespace(ctx, t):
-			s.twins = append(s.twins, t)
+		case t.Deployment() == j.deployment:
+			elsewhere, err := j.usesAnotherNamespace(ctx, t)
+			if err != nil {
+				return s, fmt.Errorf("find out whether %s/%s, which has the same deployment name, uses the same Temporal namespace: %w", t.Namespace, t.Name, err)
+			}
+			if !elsewhere {
+				s.twins = append(s.twins, t)
+			}
 		}
 	}
 	return s, nil
 }
 
-// usesAnotherNamespace reports that a TWD with the same deployment name is proven to use another Temporal namespace.
-func (j *job) usesAnotherNamespace(ctx context.Context, t *kube.TWD) bool {
+// usesAnotherNamespace compares a TWD's Temporal namespace with the teardown's. Where pinwatch has no way to ask, they count as the same.
+func (j *job) usesAnotherNamespace(ctx context.Context, t *kube.TWD) (bool, error) {
 	connection, _ := j.e.o.TWDs.Connection(t.Connection)
 	route := targets.RouteOf(t, connection)
 	if !j.rec.Known() || !route.Known() || route.Target == j.rec.Target {
-		return false
+		return false, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, finalCheckTimeout)
-	defer cancel()
+	if route.Namespace != j.rec.Namespace {
+		return true, nil
+	}
 	var ids []string
 	for _, client := range []*temporal.Client{j.client(), j.e.o.Registry.Client(route)} {
-		if _, err := client.NamespaceID(ctx); err != nil || client.KnownNamespaceID() == "" {
-			return false
+		if _, err := client.NamespaceID(ctx); err != nil && !temporal.IsUnusable(err) {
+			return false, err
 		}
 		ids = append(ids, client.KnownNamespaceID())
 	}
-	return ids[0] != ids[1]
+	return !slices.Contains(ids, "") && ids[0] != ids[1], nil
 }
 
 // keys names the TWD, the objects that would have its deployment name by default, and the candidates that have it.

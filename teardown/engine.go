@@ -148,7 +148,7 @@ func (e *Engine) Begin(subject deletion.Subject, last *kube.TWD) {
 	defer e.mu.Unlock()
 	uid := subject.Object.UID
 	if j := e.jobs[uid]; j != nil {
-		e.wake(j.key).twdChanged = true
+		e.wake(j.key).makeAllDue()
 	} else if _, closed := e.closed[uid]; !closed {
 		j := newJob(e, subject, last)
 		j.loaded = e.listed && !e.unreadable[uid]
@@ -162,7 +162,7 @@ func (e *Engine) Wake(deployment string) {
 	defer e.mu.Unlock()
 	for key := range e.work {
 		if key.Deployment == deployment {
-			e.wake(key).twdChanged = true
+			e.wake(key).makeAllDue()
 		}
 	}
 }
@@ -170,7 +170,7 @@ func (e *Engine) Wake(deployment string) {
 func (e *Engine) wakeLifeboats(key lifeboat.Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.wake(key).lifeboatsChanged = true
+	e.wake(key).lifeboatsDue = true
 }
 
 // Closed returns, by UID, how each teardown has closed since the last call.

@@ -100,7 +100,7 @@ func (j *job) acting() bool { return j.facts().Acting() }
 // whether the teardown is closed.
 func (j *job) pass(ctx context.Context) (closed bool) {
 	j.problem, j.passStarted = nil, time.Now()
-	j.wakeAt, j.repeat = time.Time{}, false
+	j.wakeAt, j.repeat, j.countHung = time.Time{}, false, false
 	j.seen, j.described = deletion.Facts{Tried: map[deletion.Step]bool{}}, nil
 	defer func() { j.nextPass = j.plannedPass() }()
 	if j.load(ctx) {

@@ -115,8 +115,13 @@ func (j *job) checkSite(ctx context.Context, site targets.Site, event incident.E
 // same was reported before. callCtx bounds the calls to Temporal alone.
 func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, build string, event incident.Event) (int64, error) {
 	client, version := j.reader(site), incident.Version{Deployment: site.Deployment, BuildID: build}
+	if err := j.giveWay(callCtx); err != nil {
+		j.offerUncounted(callCtx, site, build)
+		return 0, err
+	}
 	counted, err := client.CountPinned(callCtx, version)
 	if err != nil {
+		j.countHung = j.countHung || temporal.IsUnanswered(err)
 		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, site, build, counted.Query, err))
 	}
 	j.offer(callCtx, site, build, counted.Count)

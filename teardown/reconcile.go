@@ -15,8 +15,20 @@ type deploymentWork struct {
 	lifeboats *lifeboat.Group
 	// jobs has more than one for twins, or for a deployment that was installed and deleted again.
 	jobs []*job
-	// These say what has happened since the last pass began.
-	twdChanged, lifeboatsChanged bool
+	// These say that something has changed which they have yet to look at.
+	jobsDue, lifeboatsDue bool
+}
+
+func (w *deploymentWork) makeAllDue() { w.jobsDue, w.lifeboatsDue = true, true }
+
+// passOnChanges makes the lifeboats due if something has changed for them, and reports that.
+func (w *deploymentWork) passOnChanges() bool {
+	changed := w.lifeboatsDue
+	if changed {
+		w.lifeboats.MakeDue()
+	}
+	w.lifeboatsDue = false
+	return changed
 }
 
 // reconcile is one pass over a deployment, most urgent first: what its lifeboats have to do in Kubernetes, its
@@ -62,23 +74,37 @@ func (e *Engine) beginPass(key lifeboat.Key) (*lifeboat.Group, []*job) {
 	if w == nil {
 		return nil, nil
 	}
-	if w.twdChanged || w.lifeboatsChanged {
-		w.lifeboats.MakeDue()
-	}
-	if w.twdChanged {
+	w.passOnChanges()
+	if w.jobsDue {
 		for _, j := range w.jobs {
 			j.nextPass = time.Now()
 		}
 	}
-	w.twdChanged, w.lifeboatsChanged = false, false
+	w.jobsDue = false
 	return w.lifeboats, slices.Clone(w.jobs)
+}
+
+// giveWay comes before each of a teardown's counts, of which a pass can have hundreds. It lets the lifeboats
+// react to a change. Once a count has hung, it leaves the rest to a later pass if another teardown waits.
+func (j *job) giveWay(ctx context.Context) error {
+	j.e.mu.Lock()
+	w := j.e.work[j.key]
+	changed, othersWait := w.passOnChanges(), len(w.jobs) > 1
+	j.e.mu.Unlock()
+	if changed {
+		j.lifeboats.Tend(ctx)
+	}
+	if j.countHung && othersWait {
+		return errPostponed
+	}
+	return nil
 }
 
 // endPass forgets a key that has nothing left to do.
 func (e *Engine) endPass(key lifeboat.Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if w := e.work[key]; len(w.jobs) == 0 && w.lifeboats.IsEmpty() && !w.lifeboatsChanged {
+	if w := e.work[key]; len(w.jobs) == 0 && w.lifeboats.IsEmpty() && !w.lifeboatsDue {
 		delete(e.work, key)
 	}
 }

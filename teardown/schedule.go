@@ -27,6 +27,8 @@ type schedule struct {
 	passStarted, nextPass time.Time
 	// repeat asks for the next pass at once.
 	repeat bool
+	// countHung says that Temporal has left a count of this pass unanswered.
+	countHung bool
 	// othersHoldTimeout is the next of another TWD under the same key, which this pass must not outlast. It may be zero.
 	othersHoldTimeout time.Time
 	// due is when the next step that costs visibility calls may run, after so many attempts.

@@ -258,7 +258,9 @@ func (j *job) release(ctx context.Context) error {
 		j.repeat = true // A count that was postponed follows the release.
 	}
 	j.presence = deletion.Terminating
-	j.lifeboats.Tend(ctx) // The hold timeout may have cut a launch short, and the old workers are now stopping.
+	tendCtx, cancel := j.bounded(ctx)
+	defer cancel()
+	j.lifeboats.Tend(tendCtx) // The hold timeout may have cut a launch short, and the old workers are now stopping.
 	j.observeCluster(ctx)
 	return nil
 }

@@ -70,23 +70,3 @@ func TestEventsGoOnlyToATWDThatUsesTheRunsTemporalNamespace(t *testing.T) {
 	ns.ForceDeleteVersion(v1)
 	assert.Equal(t, f.StateNamespace, eventOf(user, "reopened").Namespace)
 }
-
-func TestLifeboatIsNotSupersededByANamesakeOnAnotherServer(t *testing.T) {
-	t.Parallel()
-	r := newBoatRig(t, harness.TWDSpec{})
-	r.start()
-	r.uninstall()
-	r.waitState("running")
-	r.twd.Connection.WaitGone()
-	waitTeardownsClosed(t, r.Fixture)
-
-	other := r.Temporal.Namesake()
-	r.CreateConnection(harness.ConnectionSpec{Address: other.Address})
-	r.CreateTWD(harness.TWDSpec{}).CreateChild(harness.ChildSpec{BuildID: "v1"})
-	harness.Eventually(t, "the namesake's workers", func() bool { return other.VersionExists(r.v1) })
-	r.waitCounts(8)
-
-	require.Empty(t, r.d.Events("LifeboatRetired"))
-	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
-	assert.Equal(t, "Drained", r.d.WaitEvent("LifeboatRetired").Str("reason"))
-}

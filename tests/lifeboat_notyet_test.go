@@ -164,3 +164,25 @@ func TestTeardownDoesNotQueueBehindTheChecksOfOldVersions(t *testing.T) {
 	r.waitState("running")
 	assert.Len(t, recordsOfKind(r.Fixture, "lifeboat"), 1)
 }
+
+func TestLifeboatIsStoppedWhileItsTeardownsCountsHang(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, harness.TWDSpec{})
+	const others = 5
+	for i := range others {
+		r.twd.RollOut(fmt.Sprint("later-", i))
+	}
+	r.start("{temporal: {callTimeout: 3s}, detector: {schedule: '@every 1h'}, teardown: {drainTimeout: 1h}}")
+	r.uninstall()
+	id := r.d.WaitEvent("LifeboatPrepared").Str("incident_id")
+	counts := countsOf("later-")
+	r.proxy.Reset()
+	r.proxy.Hang(counts)
+	r.proxy.WaitCalls(1, counts)
+
+	require.Zero(t, r.Pinwatch("lifeboat", "stop", id).Code)
+	ordered := r.proxy.Count(counts)
+
+	r.d.WaitEvent("LifeboatRetired", "build_id", "v1")
+	assert.LessOrEqual(t, r.proxy.Count(counts)-ordered, 2, "it waits for the call that is under way, and not for the pass")
+}

@@ -32,6 +32,7 @@ func later(step) error { return errLater }
 // boat runs one version's lifeboat.
 type boat struct {
 	fleet *Fleet
+	group *Group
 	id    string
 	rec   Record
 	ledgerState
@@ -136,12 +137,12 @@ func (b *boat) accept(o Offer) {
 		b.rec.Route = o.Route
 	}
 	b.rec.Object, b.rec.KeepVersion = o.Object, o.KeepVersion
-	b.wanted = o.CountFailed || o.Count > 0
+	b.wanted = o.wantsLifeboat()
 	b.handOver = o.HandOver
-	b.unreported = o.CountFailed
+	b.unreported = o.CountFailed || o.noTeardown
 	due := b.runs.due
 	b.runs.note(o.Count, o.CountFailed, due)
-	if b.wanted && due.IsZero() {
+	if b.wanted && due.IsZero() && !o.noTeardown {
 		b.runs.due = time.Now().Add(b.fleet.timing.Retry) // By then the teardown has opened the incident.
 	}
 }

@@ -45,7 +45,7 @@ func (b *boat) build(ctx context.Context) error {
 		for _, n := range revive.Needs(&t.Pod.Spec) {
 			needs = revive.AddNeed(needs, n)
 		}
-		b.rec.plan(Object{Kind: deploymentKind, Name: deploymentName(t), Original: t.Child})
+		b.rec.plan(Object{Kind: deploymentKind, Name: b.deploymentName(t), Original: t.Child})
 	}
 	b.rec.NamespaceUID = string(b.namespace.UID)
 
@@ -61,13 +61,27 @@ func (b *boat) build(ctx context.Context) error {
 		return err
 	}
 	for _, t := range templates {
-		if err := b.create(ctx, b.rec.deployment(t)); err != nil {
+		if err := b.create(ctx, b.rec.deployment(b.deploymentName(t), t)); err != nil {
 			return err
 		}
 	}
 	b.rec.enter(Standby)
 	b.announce(ctx, incident.EventLifeboatPrepared)
 	return nil
+}
+
+// deploymentName adds the lifeboat's ID only if the same build in another Temporal namespace has a lifeboat of that name.
+func (b *boat) deploymentName(t revive.Template) string {
+	for _, o := range b.rec.Objects {
+		if o.Kind == deploymentKind && o.Original == t.Child {
+			return o.Name
+		}
+	}
+	name := suffixed(t.Child, "-lifeboat")
+	if slices.ContainsFunc(b.group.boats, func(other *boat) bool { return other.rec.object(deploymentKind, name) != nil }) {
+		return suffixed(t.Child, "-lifeboat-"+b.id)
+	}
+	return name
 }
 
 // gather notes the accounts and the copies in the record, and returns the copies that are yet to be made.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/robfig/cron/v3"
 	"golang.org/x/sync/semaphore"
@@ -72,7 +73,7 @@ type Fleet struct {
 	removed map[Key][]Offer
 	// incidents holds each lifeboat's incident, by its ID.
 	incidents map[string]string
-	// turns lets one lifeboat at a time call each target, so that however many there are, a teardown waits for one call at most.
+	// turns lets one lifeboat at a time call each target, so that a teardown does not queue behind them all.
 	turns map[incident.Target]*semaphore.Weighted
 }
 
@@ -224,13 +225,23 @@ func (f *Fleet) takeRemoved(key Key) []Offer {
 	return offers
 }
 
-func (f *Fleet) turnAt(target incident.Target) *semaphore.Weighted {
+// takeTurn waits until a lifeboat may call a target. A turn ends by itself after turnTime, so that a call which hangs holds up no other.
+func (f *Fleet) takeTurn(ctx context.Context, target incident.Target) (end func(), err error) {
+	const turnTime = 2 * time.Second
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	if f.turns[target] == nil {
 		f.turns[target] = semaphore.NewWeighted(1)
 	}
-	return f.turns[target]
+	turn := f.turns[target]
+	f.mu.Unlock()
+	if !turn.TryAcquire(1) { // Acquire takes not even a free turn once ctx has ended.
+		if err := turn.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+	}
+	end = sync.OnceFunc(func() { turn.Release(1) })
+	time.AfterFunc(turnTime, end)
+	return end, nil
 }
 
 // show passes a boat's state on to the tracker.

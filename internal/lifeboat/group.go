@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -31,7 +32,11 @@ type Offer struct {
 	HandOver bool
 	// KeepVersion says that Temporal is to be left as it is.
 	KeepVersion bool
+	// noTeardown says that the version's TWD lives, so that the lifeboat's own count must open the incident.
+	noTeardown bool
 }
+
+func (o Offer) wantsLifeboat() bool { return o.Count > 0 || o.CountFailed }
 
 // Group is the lifeboats of one key. Its methods run in that key's passes, and so never side by side.
 type Group struct {
@@ -40,10 +45,14 @@ type Group struct {
 	boats []*boat
 	// listed says that boats has all that the ledger has.
 	listed bool
+	// undecided holds the offers, by ID, of versions that may have a lifeboat which cannot be found yet.
+	undecided map[string]Offer
 }
 
 // NewGroup returns a group that finds its lifeboats when it is first tended.
-func (f *Fleet) NewGroup(key Key) *Group { return &Group{fleet: f, key: key} }
+func (f *Fleet) NewGroup(key Key) *Group {
+	return &Group{fleet: f, key: key, undecided: map[string]Offer{}}
+}
 
 // MakeDue is for a change in the cluster or the ledger, which every lifeboat has to look at.
 func (g *Group) MakeDue() {
@@ -54,7 +63,14 @@ func (g *Group) MakeDue() {
 
 // Tend has each lifeboat that is due do all that it can without Temporal.
 func (g *Group) Tend(ctx context.Context) {
-	g.addNewBoats()
+	g.addRecordedBoats()
+	for _, offer := range append(g.fleet.takeRemoved(g.key), slices.Collect(maps.Values(g.undecided))...) {
+		if b, _ := g.find(offer.Site, offer.BuildID); b == nil || !offer.noTeardown {
+			g.Offer(ctx, offer)
+		} else {
+			delete(g.undecided, idOf(offer.Site, offer.BuildID))
+		}
+	}
 	for _, b := range slices.Clone(g.boats) {
 		if ctx.Err() == nil && !time.Now().Before(b.nextPass) {
 			g.pass(ctx, b, nil, later)
@@ -65,14 +81,17 @@ func (g *Group) Tend(ctx context.Context) {
 // Offer gives a count to the version's lifeboat, which is made if the version has or may have runs. It returns
 // once that has done all that it can without Temporal. Keeps then says what has come of it.
 func (g *Group) Offer(ctx context.Context, offer Offer) {
-	b, _ := g.find(offer.Site, offer.BuildID)
-	if b == nil && offer.Count == 0 && !offer.CountFailed {
-		return
+	id := idOf(offer.Site, offer.BuildID)
+	delete(g.undecided, id)
+	switch b, doubt := g.find(offer.Site, offer.BuildID); {
+	case b != nil:
+		g.pass(ctx, b, &offer, later)
+	case !offer.wantsLifeboat():
+	case doubt != nil:
+		g.undecided[id] = offer
+	default:
+		g.pass(ctx, g.add(g.newRecord(offer)), &offer, later)
 	}
-	if b == nil {
-		b = g.add(g.newRecord(offer))
-	}
-	g.pass(ctx, b, &offer, later)
 }
 
 // Keeps reports whether a version must stay for its lifeboat. An error says why that is not decided yet. It makes no call.
@@ -93,7 +112,7 @@ func (g *Group) Keeps(site incident.Site, build string) (bool, error) {
 
 // HasUnrecorded reports that a lifeboat is wanted of which a restart would know nothing.
 func (g *Group) HasUnrecorded() bool {
-	return slices.ContainsFunc(g.boats, func(b *boat) bool { return b.wanted && !b.entry.Exists() })
+	return len(g.undecided) > 0 || slices.ContainsFunc(g.boats, func(b *boat) bool { return b.wanted && !b.entry.Exists() })
 }
 
 // AskTemporal gives a whole pass to the lifeboat that has waited longest to call Temporal. Those calls run
@@ -110,13 +129,13 @@ func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
 		return
 	}
 	g.pass(ctx, first, nil, func(s step) error {
-		turn := g.fleet.turnAt(first.rec.Target)
 		waitCtx, cancel := context.WithDeadline(callCtx, othersDue)
 		defer cancel()
-		if !turn.TryAcquire(1) && turn.Acquire(waitCtx, 1) != nil {
+		endTurn, err := g.fleet.takeTurn(waitCtx, first.rec.Target)
+		if err != nil {
 			return errLater
 		}
-		defer turn.Release(1)
+		defer endTurn()
 		if err := first.askTemporal(ctx, callCtx, s); callCtx.Err() == nil {
 			return err
 		}
@@ -126,14 +145,17 @@ func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
 
 // NextPass returns when a lifeboat next has something to do, or the zero time if there is none.
 func (g *Group) NextPass() (next time.Time) {
+	if len(g.undecided) > 0 {
+		next = time.Now().Add(g.fleet.timing.Retry)
+	}
 	for _, b := range g.boats {
 		next = reconcile.Earliest(next, b.nextPass, b.waitingSince)
 	}
 	return next
 }
 
-// IsEmpty reports that there is no lifeboat.
-func (g *Group) IsEmpty() bool { return len(g.boats) == 0 }
+// IsEmpty reports that there is no lifeboat, and that none is wanted.
+func (g *Group) IsEmpty() bool { return len(g.boats) == 0 && len(g.undecided) == 0 }
 
 func (g *Group) pass(ctx context.Context, b *boat, offer *Offer, askTemporal func(step) error) {
 	if closed := b.pass(ctx, offer, askTemporal); closed {
@@ -142,25 +164,17 @@ func (g *Group) pass(ctx context.Context, b *boat, offer *Offer, askTemporal fun
 	}
 }
 
-// addNewBoats takes in the ledger's lifeboats, and the versions whose Deployments were removed.
-func (g *Group) addNewBoats() {
+func (g *Group) addRecordedBoats() {
 	g.listed = g.fleet.isListed()
 	for id, seen := range g.fleet.recordedOf(g.key) {
 		if !slices.ContainsFunc(g.boats, func(b *boat) bool { return b.id == id }) {
 			g.add(Record{ID: id, Site: seen.Site, BuildID: seen.buildID, IncidentID: seen.incidentID})
 		}
 	}
-	for _, offer := range g.fleet.takeRemoved(g.key) {
-		if b, _ := g.find(offer.Site, offer.BuildID); b == nil {
-			b = g.add(g.newRecord(offer))
-			b.accept(offer)
-			b.unreported, b.runs.due = true, time.Time{} // There is no teardown, so its own count opens the incident.
-		}
-	}
 }
 
 func (g *Group) add(r Record) *boat {
-	b := &boat{fleet: g.fleet, id: r.ID, rec: r, nextPass: time.Now()}
+	b := &boat{fleet: g.fleet, group: g, id: r.ID, rec: r, nextPass: time.Now()}
 	b.entry = g.fleet.records.Own(r.ID, func(own *Record, stored Record) { own.Order = stored.Order })
 	g.boats = append(g.boats, b)
 	return b

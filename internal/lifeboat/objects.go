@@ -106,10 +106,8 @@ func (r *Record) copyOf(name string, original storable) storable {
 	return &corev1.ConfigMap{ObjectMeta: meta, Data: configMap.Data, BinaryData: configMap.BinaryData}
 }
 
-func deploymentName(t revive.Template) string { return suffixed(t.Child, "-lifeboat") }
-
 // deployment returns one at zero replicas, whose pods refer to the copies.
-func (r *Record) deployment(t revive.Template) *appsv1.Deployment {
+func (r *Record) deployment(name string, t revive.Template) *appsv1.Deployment {
 	pod := t.Pod.DeepCopy()
 	for _, ref := range revive.References(&pod.Spec) {
 		if ref.Kind == revive.SecretKind || ref.Kind == revive.ConfigMapKind {
@@ -118,14 +116,14 @@ func (r *Record) deployment(t revive.Template) *appsv1.Deployment {
 	}
 	// Kubernetes gives a pod with no pull Secrets those of its ServiceAccount, which may be gone.
 	if i := slices.IndexFunc(r.Accounts, func(a Account) bool { return a.Name == pod.Spec.ServiceAccountName }); i >= 0 && len(pod.Spec.ImagePullSecrets) == 0 {
-		for _, name := range r.Accounts[i].PullSecrets {
-			pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: r.copyName(name)})
+		for _, secret := range r.Accounts[i].PullSecrets {
+			pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: r.copyName(secret)})
 		}
 	}
 	selector := map[string]string{Label: r.ID, groupLabel: incident.Hash(t.Child)}
 	maps.Copy(pod.Labels, selector)
 	return &appsv1.Deployment{
-		ObjectMeta: r.meta(deploymentName(t), t.Child),
+		ObjectMeta: r.meta(name, t.Child),
 		Spec:       appsv1.DeploymentSpec{Replicas: new(int32), Selector: &metav1.LabelSelector{MatchLabels: selector}, Template: *pod},
 	}
 }

@@ -42,7 +42,7 @@ func TestDeploymentRefersToCopiesWhereverItsTemplateNamedAnOriginal(t *testing.T
 	require.NoError(t, yaml.UnmarshalStrict([]byte(podWithEveryReference), &template.Pod))
 	r := Record{ID: "0123456789", Accounts: []Account{{Name: "worker", PullSecrets: []string{"ref-registry"}}}}
 
-	d := r.deployment(template)
+	d := r.deployment("crawler-v1-lifeboat", template)
 
 	encoded, err := json.Marshal(d)
 	require.NoError(t, err)

@@ -64,9 +64,14 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 	}
 	starting, unavailable := false, false
 	for _, child := range children {
+		orphanElsewhere, known := b.orphanIsElsewhere(child)
+		if !known {
+			return clusterFacts{namespaceGone: c.namespaceGone, handOver: c.handOver}
+		}
 		switch owner := ownerOf(o.TWDs, child); {
 		case child.Deployment != b.rec.Deployment && (owner == nil || owner.Deployment() != b.rec.Deployment):
 		case owner != nil && string(owner.UID) != b.rec.Object.UID && b.placeOf(owner) == targets.Elsewhere:
+		case orphanElsewhere:
 		case child.Owner.UID == "", owner != nil && owner.Has(metav1.FinalizerOrphanDependents):
 			c.replaced = true
 			unavailable = unavailable || !child.Available
@@ -96,6 +101,19 @@ func (b *boat) claimants() []*kube.TWD {
 	return slices.DeleteFunc(b.fleet.o.TWDs.Named(b.rec.Deployment), func(t *kube.TWD) bool {
 		return incident.DeploymentName(b.rec.Deployment).ForeignTo(t.Namespace) || b.placeOf(t) == targets.Elsewhere
 	})
+}
+
+// orphanIsElsewhere goes by where a Deployment pointed while it had a TWD. It is false for one that has an owner.
+func (b *boat) orphanIsElsewhere(child *revive.Child) (elsewhere, known bool) {
+	if child.Owner.UID != "" {
+		return false, true
+	}
+	target, known := b.fleet.o.Templates.TargetOf(child)
+	if target == (incident.Target{}) || target == b.rec.Target {
+		return false, known
+	}
+	id := b.fleet.o.Registry.KnownNamespaceID(target)
+	return id == "" || id != b.fleet.o.Registry.KnownNamespaceID(b.rec.Target), true
 }
 
 func (b *boat) placeOf(t *kube.TWD) targets.Place {

@@ -194,7 +194,8 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 		return err
 	}
 	all.fleet.addRemoved(Offer{
-		Site: r.Site, BuildID: r.BuildID, Object: r.owner, Count: open.Count, IncidentID: incident.ID(incident.AtRisk, namespaceID, r.version()),
+		Site: r.Site, BuildID: r.BuildID, Object: r.owner, Count: open.Count, noTeardown: true,
+		IncidentID: incident.ID(incident.AtRisk, namespaceID, r.version()),
 	})
 	all.wake(keyOf(r.Site))
 	r.due = time.Time{}

@@ -20,7 +20,7 @@ type ledgerState struct {
 
 // load takes in a person's order, and all else that another has written.
 func (b *boat) load(ctx context.Context) error {
-	seen, recorded := b.fleet.recordedOf(b.key())[b.id]
+	seen, recorded := b.fleet.recordedOf(b.group.key)[b.id]
 	changed := seen.changes != b.changesSeen || recorded != b.entry.Exists()
 	if b.loaded && !b.stale && !changed {
 		return nil
@@ -49,8 +49,6 @@ func (b *boat) load(ctx context.Context) error {
 	b.loaded, b.stale, b.changesSeen = true, false, seen.changes
 	return nil
 }
-
-func (b *boat) key() Key { return keyOf(b.rec.Site) }
 
 // save writes the record if it is in the ledger, and has changed.
 func (b *boat) save(ctx context.Context) error {

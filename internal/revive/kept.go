@@ -31,6 +31,19 @@ func (k *Keeper) All() (kept []Kept, known bool) {
 	return kept, k.kept != nil
 }
 
+// TargetOf returns the target for which a Deployment's template was kept while the lifeboat was on, or
+// the zero one. It is not known until the store has been read.
+func (k *Keeper) TargetOf(c *Child) (target incident.Target, known bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, e := range k.kept {
+		if e.Tenant == c.Namespace && e.Child == c.Name && e.Created == c.CreationTimestamp.Unix() {
+			return e.Target, true
+		}
+	}
+	return target, k.kept != nil
+}
+
 // List returns what the store in a namespace holds. With an error it returns those that could be read.
 func List(ctx context.Context, cluster kubernetes.Interface, stateNamespace string) (kept []Kept, err error) {
 	var unreadable []error
