@@ -30,8 +30,8 @@ type GuardOptions struct {
 
 // guardedTWDs knows the TWDs.
 type guardedTWDs interface {
-	// Sites returns each TWD that has a known target.
-	Sites() map[*kube.TWD]targets.Site
+	// DeploymentRefs returns each TWD that has a known target.
+	DeploymentRefs() map[*kube.TWD]incident.DeploymentRef
 }
 
 // releaseSwitch says where pinwatch may no longer write.
@@ -40,47 +40,47 @@ type releaseSwitch interface {
 }
 
 // guard keeps each live TWD's count of open pinned runs in an annotation. Its key is the
-// route of the TWDs that share a client, and the zero route looks for new ones.
+// endpoint of the TWDs that share a client, and the zero endpoint looks for new ones.
 type guard struct {
 	GuardOptions
-	runner *reconcile.Runner[targets.Route]
-	twds   sharedReading[map[targets.Route][]*kube.TWD]
+	runner *reconcile.Runner[incident.Endpoint]
+	twds   sharedReading[map[incident.Endpoint][]*kube.TWD]
 
 	mu       sync.Mutex
-	counters map[targets.Route]*counter
+	counters map[incident.Endpoint]*counter
 }
 
 // RunGuard annotates until ctx ends. A slow target delays no other.
 func RunGuard(ctx context.Context, o GuardOptions) {
-	g := &guard{GuardOptions: o, counters: map[targets.Route]*counter{}}
-	g.twds.read = func() map[targets.Route][]*kube.TWD { return groupByRoute(o.Watcher.Sites()) }
+	g := &guard{GuardOptions: o, counters: map[incident.Endpoint]*counter{}}
+	g.twds.read = func() map[incident.Endpoint][]*kube.TWD { return groupByEndpoint(o.Watcher.DeploymentRefs()) }
 	g.runner = reconcile.New(g.reconcile)
-	g.runner.WakeAt(targets.Route{}, time.Now().Add(o.Discovery))
+	g.runner.WakeAt(incident.Endpoint{}, time.Now().Add(o.Discovery))
 	g.runner.Run(ctx)
 }
 
-func (g *guard) reconcile(ctx context.Context, route targets.Route) time.Time {
-	if route == (targets.Route{}) {
-		g.wakeNewRoutes()
+func (g *guard) reconcile(ctx context.Context, endpoint incident.Endpoint) time.Time {
+	if endpoint == (incident.Endpoint{}) {
+		g.wakeNewEndpoints()
 		return time.Now().Add(g.Discovery)
 	}
 	g.mu.Lock()
-	c := g.counters[route]
+	c := g.counters[endpoint]
 	g.mu.Unlock()
 	// The reading must have the annotations of the last round.
-	twds := g.twds.since(c.lastRound)[route]
+	twds := g.twds.since(c.lastRound)[endpoint]
 	if len(twds) == 0 {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		delete(g.counters, route)
+		delete(g.counters, endpoint)
 		return time.Time{}
 	}
 
 	began := time.Now()
-	err := g.annotate(ctx, c, route, twds)
+	err := g.annotate(ctx, c, endpoint, twds)
 	c.lastRound = time.Now()
 	c.failures.Warn(ctx, g.Logger, err, "could not update the counts of open pinned runs; retrying",
-		"temporal_address", route.Address, "temporal_namespace", route.Namespace)
+		"temporal_address", endpoint.Address, "temporal_namespace", endpoint.Namespace)
 
 	next := g.Schedule.Next(began)
 	if next.Before(c.lastRound) {
@@ -92,38 +92,38 @@ func (g *guard) reconcile(ctx context.Context, route targets.Route) time.Time {
 	return next
 }
 
-func (g *guard) wakeNewRoutes() {
-	routes := g.twds.since(time.Now())
+func (g *guard) wakeNewEndpoints() {
+	endpoints := g.twds.since(time.Now())
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for route := range routes {
-		if g.counters[route] == nil {
-			g.counters[route] = &counter{}
-			g.runner.Wake(route)
+	for endpoint := range endpoints {
+		if g.counters[endpoint] == nil {
+			g.counters[endpoint] = &counter{}
+			g.runner.Wake(endpoint)
 		}
 	}
 }
 
-// groupByRoute sorts the live TWDs by client. Those named after their own namespace share
-// their target's, whose route has no tenant. One that chose another name is
+// groupByEndpoint sorts the live TWDs by client. Those named after their own namespace share
+// their target's, whose endpoint has no tenant. One that chose another name is
 // counted with its own credentials, or it could learn any deployment's count.
-func groupByRoute(sites map[*kube.TWD]targets.Site) map[targets.Route][]*kube.TWD {
-	groups := map[targets.Route][]*kube.TWD{}
-	for t, site := range sites {
+func groupByEndpoint(refs map[*kube.TWD]incident.DeploymentRef) map[incident.Endpoint][]*kube.TWD {
+	groups := map[incident.Endpoint][]*kube.TWD{}
+	for t, ref := range refs {
 		if t.Terminating() || !temporal.SafeName(t.Deployment()) {
 			continue
 		}
-		route := site.Route
+		endpoint := ref.Endpoint
 		if incident.DeploymentName(t.Deployment()).BelongsTo(t.Namespace) {
-			route = targets.Route{Target: site.Target}
+			endpoint = incident.Endpoint{Target: ref.Target}
 		}
-		groups[route] = append(groups[route], t)
+		groups[endpoint] = append(groups[endpoint], t)
 	}
 	return groups
 }
 
-func (g *guard) annotate(ctx context.Context, c *counter, route targets.Route, twds []*kube.TWD) error {
-	client, err := g.clientOf(ctx, route)
+func (g *guard) annotate(ctx context.Context, c *counter, endpoint incident.Endpoint, twds []*kube.TWD) error {
+	client, err := g.clientOf(ctx, endpoint)
 	if err != nil {
 		return err
 	}
@@ -137,9 +137,9 @@ func (g *guard) annotate(ctx context.Context, c *counter, route targets.Route, t
 	return err
 }
 
-func (g *guard) clientOf(ctx context.Context, route targets.Route) (*temporal.Client, error) {
-	if route.Tenant != "" {
-		return g.Registry.Client(route), nil
+func (g *guard) clientOf(ctx context.Context, endpoint incident.Endpoint) (*temporal.Client, error) {
+	if endpoint.K8sNamespace != "" {
+		return g.Registry.Client(endpoint), nil
 	}
-	return g.Registry.Reader(ctx, route.Target)
+	return g.Registry.Reader(ctx, endpoint.Target)
 }

@@ -64,9 +64,9 @@ func (j *job) observeCluster(ctx context.Context) {
 	}
 	j.see(s.own)
 	j.seen.Cluster = j.clusterFacts(s)
-	wantsRoute := !j.rec.Known() || (j.twd != nil && !j.rec.UnusableSince.IsZero())
-	if wantsRoute && !j.facts().Claimed() && !j.seen.Cluster.Own.Migrating {
-		err = j.findRoute(ctx)
+	wantsEndpoint := !j.rec.Known() || (j.twd != nil && !j.rec.UnusableSince.IsZero())
+	if wantsEndpoint && !j.facts().Claimed() && !j.seen.Cluster.Own.Migrating {
+		err = j.findEndpoint(ctx)
 	}
 	if f := j.facts(); err == nil && f.Acting() && f.Objection() == "" {
 		err = j.lookFurther(ctx)
@@ -146,15 +146,15 @@ func (j *job) look(ctx context.Context, since time.Time) (s sighting, err error)
 // usesAnotherNamespace compares a TWD's Temporal namespace with the teardown's. Where pinwatch has no way to ask, they count as the same.
 func (j *job) usesAnotherNamespace(ctx context.Context, t *kube.TWD) (bool, error) {
 	connection, _ := j.e.o.TWDs.Connection(t.Connection)
-	route := targets.RouteOf(t, connection)
-	if !j.rec.Known() || !route.Known() || route.Target == j.rec.Target {
+	endpoint := targets.EndpointOf(t, connection)
+	if !j.rec.Known() || !endpoint.Known() || endpoint.Target == j.rec.Target {
 		return false, nil
 	}
-	if route.Namespace != j.rec.Namespace {
+	if endpoint.Namespace != j.rec.Namespace {
 		return true, nil
 	}
 	var ids []string
-	for _, client := range []*temporal.Client{j.client(), j.e.o.Registry.Client(route)} {
+	for _, client := range []*temporal.Client{j.client(), j.e.o.Registry.Client(endpoint)} {
 		if _, err := client.NamespaceID(ctx); err != nil && !temporal.IsUnusable(err) {
 			return false, err
 		}
@@ -172,7 +172,7 @@ func (j *job) keys(candidates []*kube.TWD) []twdKey {
 			keys = append(keys, k)
 		}
 	}
-	if tenant, prefixed := incident.DeploymentName(j.deployment).Tenant(); prefixed {
+	if tenant, prefixed := incident.DeploymentName(j.deployment).K8sNamespace(); prefixed {
 		for _, kind := range kube.TWDKinds {
 			add(twdKey{kind, tenant, strings.TrimPrefix(j.deployment, tenant+"/")})
 		}
@@ -219,7 +219,7 @@ func factsOf(t *kube.TWD) deletion.TWD {
 // drainsLonger orders the twins that are held for one target; the UID breaks a tie.
 func (j *job) drainsLonger(twin *kube.TWD) bool {
 	sameConnection := j.last != nil && twin.Connection == j.last.Connection
-	sameTarget := j.e.o.Registry.SiteOf(string(twin.UID)).Target == j.rec.Target || (sameConnection && twin.TemporalNamespace == j.rec.Namespace)
+	sameTarget := j.e.o.Registry.RefOf(string(twin.UID)).Target == j.rec.Target || (sameConnection && twin.TemporalNamespace == j.rec.Namespace)
 	return twin.Terminating() && twin.Held() && sameTarget &&
 		cmp.Or(j.drainEnd(twin).Compare(j.rec.DrainUntil), cmp.Compare(string(twin.UID), j.uid)) > 0
 }
@@ -244,9 +244,9 @@ func (j *job) see(t *kube.TWD) {
 	}
 }
 
-// findRoute looks for a Connection that the watcher had not seen, or that has
+// findEndpoint looks for a Connection that the watcher had not seen, or that has
 // been given other credentials since. A teardown never changes its target.
-func (j *job) findRoute(ctx context.Context) error {
+func (j *job) findEndpoint(ctx context.Context) error {
 	if j.last == nil {
 		return nil
 	}
@@ -254,9 +254,9 @@ func (j *job) findRoute(ctx context.Context) error {
 	if j.passesOver(err) || (apierrors.IsForbidden(err) && !j.acting()) {
 		return nil // The audit must not wait for a right: it reports that it could not look.
 	}
-	if route := targets.RouteOf(j.last, c); route.Known() && (!j.rec.Known() || route.Target == j.rec.Target) {
-		j.rec.Route = route
-		j.e.o.Registry.Learn(j.rec.Site)
+	if endpoint := targets.EndpointOf(j.last, c); endpoint.Known() && (!j.rec.Known() || endpoint.Target == j.rec.Target) {
+		j.rec.Endpoint = endpoint
+		j.e.o.Registry.Learn(j.rec.DeploymentRef)
 	}
 	return err
 }
@@ -268,7 +268,7 @@ func (j *job) lookFurther(ctx context.Context) error {
 	if c.NoConnection = !j.rec.Known(); c.NoConnection {
 		return nil
 	}
-	if c.ForeignName = o.Registry.ClientToChange(j.rec.Site) == nil; c.ForeignName {
+	if c.ForeignName = o.Registry.ClientToChange(j.rec.DeploymentRef) == nil; c.ForeignName {
 		return nil
 	}
 	var reads errgroup.Group

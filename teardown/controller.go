@@ -48,7 +48,7 @@ type obstruction struct {
 func (j *job) diagnoseController(ctx context.Context) (o obstruction) {
 	var d *temporal.Deployment
 	var err error
-	if o.pinned, err = j.checkSite(ctx, j.rec.Site, incident.EventStranded); err != nil {
+	if o.pinned, err = j.checkDeployment(ctx, j.rec.DeploymentRef, incident.EventStranded); err != nil {
 		o.pinned = j.reportedRuns() // The failure is on record, and must not hide a deadlock.
 	}
 	d, err = j.client().DescribeDeployment(ctx, j.deployment)
@@ -64,8 +64,8 @@ func (j *job) diagnoseController(ctx context.Context) (o obstruction) {
 		causes = append(causes, fmt.Sprintf("The manager identity is %q, which locks out a controller that now has another.", d.Manager))
 		o.remedy = append(o.remedy, advice.Server{Target: j.rec.Target}.ClearManager(j.deployment))
 	}
-	keyGone := d.Routed() && j.rec.APIKeySecret != "" && apierrors.IsNotFound(j.e.o.Registry.LoadSecret(ctx, j.rec.Site))
-	if secret := j.rec.Tenant + "/" + j.rec.APIKeySecret; keyGone {
+	keyGone := d.Routed() && j.rec.APIKeySecret != "" && apierrors.IsNotFound(j.e.o.Registry.LoadSecret(ctx, j.rec.DeploymentRef))
+	if secret := j.rec.K8sNamespace + "/" + j.rec.APIKeySecret; keyGone {
 		causes = append(causes, "It reads its API key from Secret "+secret+" at every call, and that is gone.")
 		o.remedy = slices.Insert(o.remedy, 0, incident.Command{
 			Purpose: "Restore Secret " + secret + ". Delete it again once the object has gone, or a reinstall that brings its own will fail",

@@ -11,10 +11,10 @@ import (
 
 // client returns the client for this teardown's deployment.
 func (j *job) client() *temporal.Client {
-	if c := j.e.o.Registry.ClientToChange(j.rec.Site); c != nil {
+	if c := j.e.o.Registry.ClientToChange(j.rec.DeploymentRef); c != nil {
 		return c
 	}
-	return j.e.o.Registry.Client(j.rec.Route)
+	return j.e.o.Registry.Client(j.rec.Endpoint)
 }
 
 // observeTemporal gathers the facts that Temporal has.
@@ -33,7 +33,7 @@ func (j *job) observeTemporal(ctx context.Context) {
 	if err != nil && !postponed(callCtx, err) {
 		j.fail(err)
 		if f.Acting() && !f.Checked {
-			j.fail(j.reportFailure(ctx, callCtx, j.rec.Site, "", "", err))
+			j.fail(j.reportFailure(ctx, callCtx, j.rec.DeploymentRef, "", "", err))
 		}
 	}
 	if t.Known = err == nil; t.Known {

@@ -41,9 +41,9 @@ type Options struct {
 	// Released reports whether `pinwatch release` was run for a namespace.
 	Released func(ctx context.Context, namespace string) bool
 	// Vacated is told the queues whose new work now goes to unversioned workers.
-	Vacated func(context.Context, targets.Site, []incident.Queue)
-	// Ended is told the site of each teardown that has its result.
-	Ended func(targets.Site)
+	Vacated func(context.Context, incident.DeploymentRef, []incident.Queue)
+	// Ended is told the deployment of each teardown that has its result.
+	Ended func(incident.DeploymentRef)
 	// Open is told the number of open teardowns when it changes.
 	Open func(int)
 }

@@ -160,7 +160,7 @@ func (j *job) advance(ctx context.Context) deletion.Facts {
 		j.recountLater() // Runs could start until now.
 	}
 	if j.rec.Cleared && !f.Cleared && len(j.rec.Queues) > 0 {
-		j.e.o.Vacated(ctx, j.rec.Site, j.rec.Queues)
+		j.e.o.Vacated(ctx, j.rec.DeploymentRef, j.rec.Queues)
 	}
 	f.Progress, f.RecountAt = j.rec.Progress, j.recountAt
 	return f

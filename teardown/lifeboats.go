@@ -6,25 +6,24 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
-	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
 var errTemplatesUnread = errors.New("its runs could not be counted, and the kept pod templates have not been read yet")
 
-func (j *job) getsLifeboats(site targets.Site) bool {
+func (j *job) getsLifeboats(ref incident.DeploymentRef) bool {
 	annotated := j.rec.NoLifeboat
 	if j.last != nil {
 		annotated = j.last.NoLifeboat() // It may be edited during the deletion.
 	}
-	return site == j.rec.Site && j.e.o.Lifeboats.Covers(site) && !annotated && j.rec.Skip.GetsLifeboats() && !j.facts().Claimed()
+	return ref == j.rec.DeploymentRef && j.e.o.Lifeboats.Covers(ref) && !annotated && j.rec.Skip.GetsLifeboats() && !j.facts().Claimed()
 }
 
 // keptForLifeboat reports whether a version must stay for its lifeboat, which may be an earlier
 // deletion's. An error means "not yet": the version stays, and the question is asked again.
 func (j *job) keptForLifeboat(build string, countFailed bool) (bool, error) {
-	kept, err := j.lifeboats.Keeps(j.rec.Site, build)
-	if !kept && err == nil && countFailed && j.getsLifeboats(j.rec.Site) {
-		if _, known := j.e.o.Lifeboats.Builds(j.rec.Site); !known {
+	kept, err := j.lifeboats.Keeps(j.rec.DeploymentRef, build)
+	if !kept && err == nil && countFailed && j.getsLifeboats(j.rec.DeploymentRef) {
+		if _, known := j.e.o.Lifeboats.Builds(j.rec.DeploymentRef); !known {
 			return false, errTemplatesUnread
 		}
 	}
@@ -33,43 +32,43 @@ func (j *job) keptForLifeboat(build string, countFailed bool) (bool, error) {
 
 // hasLifeboat reports that a version's lifeboat stands by or runs.
 func (j *job) hasLifeboat(build string) bool {
-	kept, _ := j.lifeboats.Keeps(j.rec.Site, build)
+	kept, _ := j.lifeboats.Keeps(j.rec.DeploymentRef, build)
 	return kept
 }
 
 // mayHaveLifeboat is also true while that is not decided.
 func (j *job) mayHaveLifeboat(build string) bool {
-	kept, notYet := j.lifeboats.Keeps(j.rec.Site, build)
+	kept, notYet := j.lifeboats.Keeps(j.rec.DeploymentRef, build)
 	return kept || notYet != nil
 }
 
 func (j *job) offerOf(build string) lifeboat.Offer {
 	return lifeboat.Offer{
-		Site: j.rec.Site, BuildID: build, Object: j.rec.Object,
+		DeploymentRef: j.rec.DeploymentRef, BuildID: build, Object: j.rec.Object,
 		HandOver: j.acting() && (j.rec.Drained || j.facts().Overdue()), KeepVersion: j.rec.Skip.KeepsVersions(),
 	}
 }
 
 // offer passes a count on to the version's lifeboat.
-func (j *job) offer(ctx context.Context, site targets.Site, build string, count int64) {
-	if !j.getsLifeboats(site) {
+func (j *job) offer(ctx context.Context, ref incident.DeploymentRef, build string, count int64) {
+	if !j.getsLifeboats(ref) {
 		return
 	}
 	offer := j.offerOf(build)
 	offer.Count = count
 	if count > 0 {
-		namespaceID, _ := j.namespaceID(ctx, site)
+		namespaceID, _ := j.namespaceID(ctx, ref)
 		offer.IncidentID = incident.ID(incident.AtRisk, namespaceID, j.version(build))
 	}
 	j.lifeboats.Offer(ctx, offer)
 }
 
 // offerUncounted gives a lifeboat to a version whose count failed, or with no build ID to each, if it has a pod template.
-func (j *job) offerUncounted(ctx context.Context, site targets.Site, build string) {
-	if !j.getsLifeboats(site) {
+func (j *job) offerUncounted(ctx context.Context, ref incident.DeploymentRef, build string) {
+	if !j.getsLifeboats(ref) {
 		return
 	}
-	builds, _ := j.e.o.Lifeboats.Builds(site)
+	builds, _ := j.e.o.Lifeboats.Builds(ref)
 	for _, kept := range builds {
 		if build == "" || build == kept {
 			offer := j.offerOf(kept)

@@ -11,15 +11,14 @@ import (
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/pinned"
-	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
 var (
 	// errUnwritten says that evidence did not reach stdout, so nothing may be deleted.
-	errUnwritten = errors.New("could not write the audit record")
-	errNoRoute   = errors.New("the TWD's Temporal server is unknown: its Connection is missing, or one of them is malformed")
+	errUnwritten  = errors.New("could not write the audit record")
+	errNoEndpoint = errors.New("the TWD's Temporal server is unknown: its Connection is missing, or one of them is malformed")
 )
 
 // raised names a finding that the teardown has raised.
@@ -33,11 +32,11 @@ type raised struct {
 // deleting now, including those of versions that someone else already has.
 func (j *job) checkPinned(ctx context.Context) error {
 	if !j.rec.Known() {
-		err := j.reportFailure(ctx, ctx, j.rec.Site, "", "", errNoRoute)
+		err := j.reportFailure(ctx, ctx, j.rec.DeploymentRef, "", "", errNoEndpoint)
 		j.rec.Checked = err == nil // Waiting cannot help.
 		return err
 	}
-	_, err := j.checkSite(ctx, j.rec.Site, j.auditEvent())
+	_, err := j.checkDeployment(ctx, j.rec.DeploymentRef, j.auditEvent())
 	if j.rec.Checked = err == nil; j.rec.Checked {
 		j.recountLater()
 	}
@@ -56,99 +55,99 @@ func (j *job) auditEvent() incident.Event {
 // changed there, and a target that is no longer reachable is tried only once.
 func (j *job) checkFormer(ctx context.Context) {
 	done := true
-	for _, site := range j.rec.Former {
-		if !temporal.SafeName(site.Deployment) || j.isAlias(ctx, site) {
+	for _, ref := range j.rec.Former {
+		if !temporal.SafeName(ref.Deployment) || j.isAlias(ctx, ref) {
 			continue
 		}
-		j.e.o.Registry.Learn(site)
-		_, err := j.checkSite(ctx, site, incident.EventAtRisk) // A failure is reported as an audit record.
+		j.e.o.Registry.Learn(ref)
+		_, err := j.checkDeployment(ctx, ref, incident.EventAtRisk) // A failure is reported as an audit record.
 		done = done && !errors.Is(err, errPostponed) && !errors.Is(err, errUnwritten)
 	}
 	j.rec.FormerChecked = done
 }
 
-// isAlias reports whether a site is the TWD's own under another address.
-func (j *job) isAlias(ctx context.Context, site targets.Site) bool {
-	if site.Deployment != j.deployment || !j.rec.Known() {
+// isAlias reports whether a deployment is the TWD's own under another address.
+func (j *job) isAlias(ctx context.Context, ref incident.DeploymentRef) bool {
+	if ref.Deployment != j.deployment || !j.rec.Known() {
 		return false
 	}
 	ctx, cancel := j.bounded(ctx)
 	defer cancel()
-	theirs, _ := j.namespaceID(ctx, site)
-	ours, _ := j.namespaceID(ctx, j.rec.Site)
+	theirs, _ := j.namespaceID(ctx, ref)
+	ours, _ := j.namespaceID(ctx, j.rec.DeploymentRef)
 	return theirs == ours
 }
 
-// checkSite checks every version of a deployment, and returns their total.
-func (j *job) checkSite(ctx context.Context, site targets.Site, event incident.Event) (int64, error) {
+// checkDeployment checks every version of a deployment, and returns their total.
+func (j *job) checkDeployment(ctx context.Context, ref incident.DeploymentRef, event incident.Event) (int64, error) {
 	callCtx, cancel := j.bounded(ctx)
 	defer cancel()
-	client := j.reader(site)
+	client := j.reader(ref)
 	var total int64
 	var errs []error
 	check := func(builds []string) {
 		for _, build := range builds {
-			count, err := j.checkVersion(ctx, callCtx, site, build, event)
+			count, err := j.checkVersion(ctx, callCtx, ref, build, event)
 			total, errs = total+count, append(errs, err)
 		}
 	}
 	var builds []string
-	d, err := client.DescribeDeployment(callCtx, site.Deployment)
+	d, err := client.DescribeDeployment(callCtx, ref.Deployment)
 	if d != nil {
 		builds = d.BuildIDs
 	}
-	if err == nil && site == j.rec.Site {
+	if err == nil && ref == j.rec.DeploymentRef {
 		j.managedByPinwatch = d != nil && d.Manager == temporal.Identity
 	}
 	if err == nil {
 		check(builds)
-		builds, err = client.OtherPinnedBuilds(callCtx, site.Deployment, builds)
+		builds, err = client.OtherPinnedBuilds(callCtx, ref.Deployment, builds)
 		check(builds)
 	}
 	if err != nil && errors.Join(errs...) == nil {
-		errs = append(errs, err, j.reportFailure(ctx, callCtx, site, "", "", err))
+		errs = append(errs, err, j.reportFailure(ctx, callCtx, ref, "", "", err))
 	}
 	return total, errors.Join(errs...)
 }
 
 // checkVersion counts a version's open pinned runs and reports them, unless the
 // same was reported before. callCtx bounds the calls to Temporal alone.
-func (j *job) checkVersion(ctx, callCtx context.Context, site targets.Site, build string, event incident.Event) (int64, error) {
-	client, version := j.reader(site), incident.Version{Deployment: site.Deployment, BuildID: build}
+func (j *job) checkVersion(ctx, callCtx context.Context, ref incident.DeploymentRef, build string, event incident.Event) (int64, error) {
+	client, version := j.reader(ref), incident.Version{Deployment: ref.Deployment, BuildID: build}
 	if err := j.giveWay(callCtx); err != nil {
-		j.offerUncounted(callCtx, site, build)
+		j.offerUncounted(callCtx, ref, build)
 		return 0, err
 	}
 	counted, err := client.CountPinned(callCtx, version)
 	if err != nil {
 		j.countHung = j.countHung || temporal.IsUnanswered(err)
-		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, site, build, counted.Query, err))
+		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, ref, build, counted.Query, err))
 	}
-	j.offer(callCtx, site, build, counted.Count)
-	forLifeboat := site == j.rec.Site && j.mayHaveLifeboat(build)
+	j.offer(callCtx, ref, build, counted.Count)
+	forLifeboat := ref == j.rec.DeploymentRef && j.mayHaveLifeboat(build)
 	if forLifeboat && j.acting() {
 		event = incident.EventAtRisk
 	}
 	// The incident follows every count, while the log gets only what is news.
-	key := raised{site.Target, version, event}
-	news := counted.Count > 0 && !j.alreadyTold(site.Target, version, event, counted.Count)
+	key := raised{ref.Target, version, event}
+	news := counted.Count > 0 && !j.alreadyTold(ref.Target, version, event, counted.Count)
 	// While a deletion drags on, other workers may come that the runs could move to.
 	dragsOn := j.rec.Announced && j.presence != deletion.Gone && counted.Count > 0
 	if !news && !dragsOn && (j.rec.Completed || counted.Count == j.raised[key]) {
 		return counted.Count, nil
 	}
-	foreign := j.e.o.Registry.ClientToChange(site) == nil
+	foreign := j.e.o.Registry.ClientToChange(ref) == nil
 	evidence, err := pinned.Gather(callCtx, client, version, counted, foreign)
-	namespaceID, known := j.namespaceID(callCtx, site)
+	namespaceID, known := j.namespaceID(callCtx, ref)
 	if postponed(callCtx, err) || (!known && callCtx.Err() != nil) {
 		return counted.Count, errPostponed // The record is written once, so it waits for its runs.
 	}
-	if site == j.rec.Site && j.acting() {
+	if ref == j.rec.DeploymentRef && j.acting() {
 		j.samples[build] = evidence.Sample
 	}
-	audit := j.audit(event, site, build, strconv.FormatInt(counted.Count, 10))
+	audit := j.audit(event, ref, build, strconv.FormatInt(counted.Count, 10))
 	audit.IncidentID = incident.ID(incident.AtRisk, namespaceID, version)
-	audit.Detail = j.riskOf(event, site, build)
+	audit.Detail = j.riskOf(event, ref, build)
 	if err != nil {
 		audit.Error = "could not list the runs: " + err.Error()
 	}
@@ -184,9 +183,9 @@ func (j *job) alreadyTold(target incident.Target, version incident.Version, even
 	})
 }
 
-func (j *job) riskOf(event incident.Event, site targets.Site, build string) string {
+func (j *job) riskOf(event incident.Event, ref incident.DeploymentRef, build string) string {
 	switch {
-	case site != j.rec.Site:
+	case ref != j.rec.DeploymentRef:
 		return "The TWD pointed here before it was edited, and is now being deleted."
 	case event == incident.EventStranded && j.rec.Skip == "":
 		return "The TWD was deleted, and pinwatch is force-deleting the version, unless one of its runs has a pending activity."
@@ -207,16 +206,16 @@ func (j *job) riskOf(event incident.Event, site targets.Site, build string) stri
 
 // reportFailure reports, once, that a version or a whole deployment could not be checked.
 // A shutdown, or a check that callCtx cut short, is no failed check.
-func (j *job) reportFailure(ctx, callCtx context.Context, site targets.Site, build, query string, cause error) error {
-	version := incident.Version{Deployment: site.Deployment, BuildID: build}
+func (j *job) reportFailure(ctx, callCtx context.Context, ref incident.DeploymentRef, build, query string, cause error) error {
+	version := incident.Version{Deployment: ref.Deployment, BuildID: build}
 	if ctx.Err() != nil || postponed(callCtx, cause) {
 		return errPostponed
 	}
-	j.offerUncounted(callCtx, site, build)
-	if j.alreadyTold(site.Target, version, incident.EventCheckFailed, 0) {
+	j.offerUncounted(callCtx, ref, build)
+	if j.alreadyTold(ref.Target, version, incident.EventCheckFailed, 0) {
 		return nil
 	}
-	audit := j.audit(incident.EventCheckFailed, site, build)
+	audit := j.audit(incident.EventCheckFailed, ref, build)
 	audit.Query, audit.Error = query, cause.Error()
 	return j.tell(ctx, audit)
 }
@@ -235,14 +234,14 @@ func (j *job) tell(ctx context.Context, audit incident.Audit) error {
 }
 
 // audit starts a record whose ID is the same each time that the same fact is told.
-func (j *job) audit(event incident.Event, site targets.Site, build string, fact ...string) incident.Audit {
+func (j *job) audit(event incident.Event, ref incident.DeploymentRef, build string, fact ...string) incident.Audit {
 	object := j.rec.Object
 	audit := incident.Audit{
-		ID:   incident.Hash(append([]string{j.uid, string(event), site.String(), site.Deployment, build}, fact...)...),
+		ID:   incident.Hash(append([]string{j.uid, string(event), ref.String(), ref.Deployment, build}, fact...)...),
 		Time: time.Now().UTC(), Event: event, Object: &object,
-		Target: site.Target, Version: incident.Version{Deployment: site.Deployment, BuildID: build},
+		Target: ref.Target, Version: incident.Version{Deployment: ref.Deployment, BuildID: build},
 	}
-	if site == j.rec.Site {
+	if ref == j.rec.DeploymentRef {
 		audit.Owner = j.owner()
 	}
 	return audit
@@ -259,18 +258,18 @@ func (j *job) owner() incident.Owner {
 	}
 }
 
-func (j *job) reader(site targets.Site) *temporal.Client {
-	if site == j.rec.Site {
+func (j *job) reader(ref incident.DeploymentRef) *temporal.Client {
+	if ref == j.rec.DeploymentRef {
 		return j.client()
 	}
-	return j.e.o.Registry.Client(site.Route)
+	return j.e.o.Registry.Client(ref.Endpoint)
 }
 
 // namespaceID falls back on the address, since evidence matters more than its ID.
-func (j *job) namespaceID(ctx context.Context, site targets.Site) (id string, known bool) {
-	id, err := j.reader(site).PresentNamespaceID(ctx)
+func (j *job) namespaceID(ctx context.Context, ref incident.DeploymentRef) (id string, known bool) {
+	id, err := j.reader(ref).PresentNamespaceID(ctx)
 	if err != nil {
-		return site.String(), false
+		return ref.String(), false
 	}
 	return id, true
 }

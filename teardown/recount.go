@@ -38,7 +38,7 @@ func (j *job) counter(ctx, callCtx context.Context, event incident.Event) func(b
 	return func(build string) (count, error) {
 		v := j.version(build)
 		round := pinned.Begin(callCtx, index, map[incident.Version]pinned.Zero{v: j.zeros[build]})
-		runs, err := j.checkVersion(ctx, callCtx, j.rec.Site, build, event)
+		runs, err := j.checkVersion(ctx, callCtx, j.rec.DeploymentRef, build, event)
 		if errors.Is(err, errPostponed) {
 			return count{}, err
 		}
@@ -50,7 +50,7 @@ func (j *job) counter(ctx, callCtx context.Context, event incident.Event) func(b
 		j.zeros[build] = zero
 		switch {
 		case stale != nil:
-			return count{}, errors.Join(stale, j.reportFailure(ctx, callCtx, j.rec.Site, build, "", stale))
+			return count{}, errors.Join(stale, j.reportFailure(ctx, callCtx, j.rec.DeploymentRef, build, "", stale))
 		case zero.Believed():
 			return count{}, nil
 		}
@@ -72,9 +72,9 @@ func (j *job) recount(ctx context.Context) error {
 	defer cancel()
 	var err error
 	if stale := j.client().AwaitIndex(callCtx, j.deployment); stale != nil {
-		err = j.reportFailure(ctx, callCtx, j.rec.Site, "", "", stale)
+		err = j.reportFailure(ctx, callCtx, j.rec.DeploymentRef, "", "", stale)
 	}
-	_, checkErr := j.checkSite(ctx, j.rec.Site, j.auditEvent())
+	_, checkErr := j.checkDeployment(ctx, j.rec.DeploymentRef, j.auditEvent())
 	if err = errors.Join(err, checkErr); errors.Is(err, errUnwritten) || errors.Is(err, errPostponed) {
 		return err
 	}

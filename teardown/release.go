@@ -87,11 +87,11 @@ func Release(ctx context.Context, cfg config.Config, cluster *kube.Cluster, stat
 	}
 	// The finalizers go first: a controller promotes its version again if the
 	// identity is free while the TWD exists.
-	sites := r.removeFinalizers(ctx)
+	refs := r.removeFinalizers(ctx)
 	if retry.Sleep(ctx, patchGrace, nil) {
 		r.removeFinalizers(ctx)
 	}
-	r.clearManagers(ctx, sites)
+	r.clearManagers(ctx, refs)
 	r.listLifeboats(ctx)
 	r.result.Complete = len(r.result.Errors) == 0
 	return r.result
@@ -103,8 +103,8 @@ func (r *releaser) listLifeboats(ctx context.Context) {
 		r.warn(fmt.Errorf("any lifeboats are left running: %w", err))
 	}
 	for _, id := range slices.Sorted(maps.Keys(records)) {
-		if l := records[id]; len(l.Objects) > 0 && kube.InScope(r.namespaces, l.Tenant) {
-			r.result.Lifeboats = append(r.result.Lifeboats, Lifeboat{l.Target, l.Version(), l.Tenant, l.RemovalCommand()})
+		if l := records[id]; len(l.Objects) > 0 && kube.InScope(r.namespaces, l.K8sNamespace) {
+			r.result.Lifeboats = append(r.result.Lifeboats, Lifeboat{l.Target, l.Version(), l.K8sNamespace, l.RemovalCommand()})
 		}
 	}
 }
@@ -117,18 +117,18 @@ func (r *releaser) fail(err error) {
 
 func (r *releaser) warn(err error) { r.result.Warnings = append(r.result.Warnings, err.Error()) }
 
-// removeFinalizers returns the sites of the TWDs that it found.
-func (r *releaser) removeFinalizers(ctx context.Context) (sites []targets.Site) {
+// removeFinalizers returns the deployments of the TWDs that it found.
+func (r *releaser) removeFinalizers(ctx context.Context) (refs []incident.DeploymentRef) {
 	for _, namespace := range kube.Scope(r.namespaces) {
 		twds, twdErr := r.cluster.ListTWDs(ctx, []string{namespace})
 		connections, connectionErr := r.cluster.ListConnections(ctx, []string{namespace})
 		r.fail(errors.Join(twdErr, connectionErr))
 		connectionOf := kube.ConnectionFinder(connections)
 		for _, t := range twds {
-			site := targets.Site{Route: targets.RouteOf(t, connectionOf(t)), Deployment: t.Deployment()}
-			if site.Known() && temporal.SafeName(site.Deployment) && !t.Controllers() {
-				_ = r.registry.LoadSecret(ctx, site) // Before the Secret can go. A failure shows when it is used.
-				sites = append(sites, site)
+			ref := incident.DeploymentRef{Endpoint: targets.EndpointOf(t, connectionOf(t)), Deployment: t.Deployment()}
+			if ref.Known() && temporal.SafeName(ref.Deployment) && !t.Controllers() {
+				_ = r.registry.LoadSecret(ctx, ref) // Before the Secret can go. A failure shows when it is used.
+				refs = append(refs, ref)
 			}
 			r.remove(ctx, &t.Meta, kube.TWDFinalizer)
 		}
@@ -136,7 +136,7 @@ func (r *releaser) removeFinalizers(ctx context.Context) (sites []targets.Site) 
 			r.remove(ctx, &c.Meta, kube.ConnectionFinalizer)
 		}
 	}
-	return sites
+	return refs
 }
 
 func (r *releaser) remove(ctx context.Context, m *kube.Meta, finalizer string) {
@@ -155,54 +155,54 @@ func (r *releaser) remove(ctx context.Context, m *kube.Meta, finalizer string) {
 
 // clearManagers goes through the open teardowns, and then through the TWDs'
 // deployments in case a record was lost.
-func (r *releaser) clearManagers(ctx context.Context, sites []targets.Site) {
+func (r *releaser) clearManagers(ctx context.Context, refs []incident.DeploymentRef) {
 	table := ledger.Teardowns(r.cluster.Typed.CoreV1().ConfigMaps(r.stateNamespace))
 	records, unreadable, err := table.List(ctx)
 	r.fail(err)
 	for _, bad := range unreadable {
 		r.fail(bad)
 	}
-	failed := map[targets.Route]error{}
-	handBack := func(site targets.Site) error {
-		if failed[site.Route] == nil {
-			failed[site.Route] = r.clearManager(ctx, site)
+	failed := map[incident.Endpoint]error{}
+	handBack := func(ref incident.DeploymentRef) error {
+		if failed[ref.Endpoint] == nil {
+			failed[ref.Endpoint] = r.clearManager(ctx, ref)
 		}
-		return failed[site.Route]
+		return failed[ref.Endpoint]
 	}
 	for id, record := range records {
 		if !kube.InScope(r.namespaces, record.Object.Namespace) {
 			continue
 		}
 		if record.MayManage {
-			if err := handBack(record.Site); err != nil {
+			if err := handBack(record.DeploymentRef); err != nil {
 				r.fail(fmt.Errorf("%s may still have pinwatch as its manager; run this again: %w", record.Deployment, err))
 				continue
 			}
 		}
 		r.fail(table.Delete(ctx, id))
 	}
-	for _, site := range sites {
-		if failed[site.Route] == nil && handBack(site) != nil {
-			r.warn(fmt.Errorf("could not look for manager identities in %s: %w", site.Target, failed[site.Route]))
+	for _, ref := range refs {
+		if failed[ref.Endpoint] == nil && handBack(ref) != nil {
+			r.warn(fmt.Errorf("could not look for manager identities in %s: %w", ref.Target, failed[ref.Endpoint]))
 		}
 	}
 }
 
-func (r *releaser) clearManager(ctx context.Context, site targets.Site) error {
-	client := r.registry.ClientToChange(site)
+func (r *releaser) clearManager(ctx context.Context, ref incident.DeploymentRef) error {
+	client := r.registry.ClientToChange(ref)
 	if client == nil {
 		return nil // So it was never taken.
 	}
-	d, err := client.DescribeDeployment(ctx, site.Deployment)
+	d, err := client.DescribeDeployment(ctx, ref.Deployment)
 	if d == nil || d.Manager != temporal.Identity {
 		return err
 	}
 	if err = client.ClearManager(ctx, d); err != nil {
 		// A running daemon hands it back too, and may have been first.
-		if d, again := client.DescribeDeployment(ctx, site.Deployment); again != nil || (d != nil && d.Manager == temporal.Identity) {
+		if d, again := client.DescribeDeployment(ctx, ref.Deployment); again != nil || (d != nil && d.Manager == temporal.Identity) {
 			return err
 		}
 	}
-	r.result.Managers = append(r.result.Managers, Manager{Target: site.Target, Deployment: site.Deployment})
+	r.result.Managers = append(r.result.Managers, Manager{Target: ref.Target, Deployment: ref.Deployment})
 	return nil
 }

@@ -17,7 +17,7 @@ func (j *job) announce(ctx context.Context) error {
 	} else if j.rec.Phase() == deletion.Failed {
 		event = incident.EventTeardownFailed
 	}
-	audit := j.audit(event, j.rec.Site, "")
+	audit := j.audit(event, j.rec.DeploymentRef, "")
 	audit.Reason, audit.Detail = string(j.rec.Skip), j.rec.Skip.Wording()
 	if j.rec.Skip != "" && j.rec.RestoreAnnounced {
 		audit.Detail += "; its routing was put back for the workers that still poll"
@@ -40,7 +40,7 @@ func (j *job) announce(ctx context.Context) error {
 		j.e.letIncidentsGo(j)
 	}
 	if j.rec.Known() {
-		j.e.o.Ended(j.rec.Site)
+		j.e.o.Ended(j.rec.DeploymentRef)
 	}
 	return nil
 }

@@ -100,7 +100,7 @@ func (j *job) recordIntent(ctx context.Context) error {
 		}
 		j.rec.Begun, j.rec.MayManage, j.rec.FormerCurrent, j.rec.Queues = true, true, d.Current, queues
 		j.rec.FormerRamping, j.rec.FormerRampPercent = d.RampingBuildID, d.RampPercent
-		if j.getsLifeboats(j.rec.Site) {
+		if j.getsLifeboats(j.rec.DeploymentRef) {
 			j.notePollers(callCtx)
 		}
 		j.log().Info("tearing down worker deployment", "build_ids", d.BuildIDs)

@@ -158,7 +158,7 @@ func (j *job) restoreRamp(ctx context.Context, d *temporal.Deployment) error {
 
 func (j *job) announceRestore(ctx context.Context) error {
 	d := j.described
-	audit := j.audit(incident.EventRoutingRestored, j.rec.Site, cmp.Or(d.Current, d.RampingBuildID), d.RoutingChanged.String())
+	audit := j.audit(incident.EventRoutingRestored, j.rec.DeploymentRef, cmp.Or(d.Current, d.RampingBuildID), d.RoutingChanged.String())
 	audit.Detail = "Workers other than the TWD's own poll as this version, and no others serve its task queues, so it gets new work again."
 	err := j.e.o.Reporter.Record(ctx, audit)
 	j.rec.RestoreAnnounced = err == nil

@@ -95,7 +95,7 @@ func (s *surveyor) groups(ctx context.Context, l twds.Listings) (groups twds.Gro
 			complete = false
 		default:
 			if problem = twds.ProblemOf(t, c); problem == nil {
-				if err := s.o.Registry.Unusable(ctx, targets.RouteOf(t, c)); err != nil {
+				if err := s.o.Registry.Unusable(ctx, targets.EndpointOf(t, c)); err != nil {
 					problem = twds.NoCredentials(t, err)
 				}
 			}

@@ -12,7 +12,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/ledger"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
-	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
 type teardown interface {
@@ -57,9 +56,9 @@ func (t *term) recall(e *tracked) {
 	delete(t.unmatched, uid)
 	s := &e.subject
 	if !s.Known() && s.Deployment == stored.Deployment {
-		s.Route = stored.Route // The Connection went while nobody watched.
+		s.Endpoint = stored.Endpoint // The Connection went while nobody watched.
 	}
-	s.Former = withFormer(stored.Former, s.Site, append([]targets.Site{stored.Site}, s.Former...)...)
+	s.Former = withFormer(stored.Former, s.DeploymentRef, append([]incident.DeploymentRef{stored.DeploymentRef}, s.Former...)...)
 	s.Controllers = s.Controllers || (stored.Controllers && !s.Object.DeletedAt.IsZero())
 	e.stored = reflect.DeepEqual(*s, stored)
 }
@@ -144,7 +143,7 @@ func (w *Watcher) beginUnwatched(t *term) {
 			delete(t.unmatched, uid)
 			w.tracked[uid] = &tracked{subject: subject, begun: true, gone: true}
 			if subject.Known() {
-				w.o.Registry.Learn(subject.Site)
+				w.o.Registry.Learn(subject.DeploymentRef)
 			}
 			t.teardown.Begin(subject, nil)
 		}

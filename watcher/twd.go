@@ -8,6 +8,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/deletion"
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
@@ -18,7 +19,7 @@ const maxFormer = 10
 // tracked is what the watcher knows of one TWD. It is guarded by Watcher.mu.
 type tracked struct {
 	subject deletion.Subject
-	// connection is the one that the subject's route came from.
+	// connection is the one that the subject's endpoint came from.
 	connection kube.ConnectionRef
 	// stored says that the ledger holds the subject as it is.
 	stored bool
@@ -34,17 +35,17 @@ func (e *tracked) key() key {
 	return key{kind: kube.Kind(o.Kind), namespace: o.Namespace, name: o.Name}
 }
 
-// update takes in the TWD as it is now. Its Connection may be nil: the route
+// update takes in the TWD as it is now. Its Connection may be nil: the endpoint
 // then stays, since Helm deletes the two together.
 func (e *tracked) update(t *kube.TWD, c *kube.Connection) {
 	s := e.subject
-	site := targets.Site{Route: targets.RouteOf(t, c), Deployment: t.Deployment()}
+	ref := incident.DeploymentRef{Endpoint: targets.EndpointOf(t, c), Deployment: t.Deployment()}
 	if c == nil && t.Malformed == "" && s.Known() && e.connection == t.Connection {
-		site.Route = s.Route
-		site.Namespace = t.TemporalNamespace
+		ref.Endpoint = s.Endpoint
+		ref.Namespace = t.TemporalNamespace
 	}
-	s.Former = withFormer(s.Former, site, s.Site)
-	s.Object, s.Site, s.Migrating, s.NoLifeboat = t.Object(), site, t.Migrating(), t.NoLifeboat()
+	s.Former = withFormer(s.Former, ref, s.DeploymentRef)
+	s.Object, s.DeploymentRef, s.Migrating, s.NoLifeboat = t.Object(), ref, t.Migrating(), t.NoLifeboat()
 	// The controller removes its finalizer as its last act.
 	s.Controllers = t.Controllers() || (s.Controllers && t.Terminating())
 	e.stored = e.stored && reflect.DeepEqual(s, e.subject)
@@ -52,12 +53,12 @@ func (e *tracked) update(t *kube.TWD, c *kube.Connection) {
 }
 
 // withFormer returns the places, other than the current one, among former and more.
-func withFormer(former []targets.Site, current targets.Site, more ...targets.Site) []targets.Site {
-	same := func(a, b targets.Site) bool { return a.Target == b.Target && a.Deployment == b.Deployment }
-	var kept []targets.Site
-	for _, site := range slices.Concat(former, more) {
-		if site.Known() && !same(site, current) {
-			kept = append(slices.DeleteFunc(kept, func(old targets.Site) bool { return same(old, site) }), site)
+func withFormer(former []incident.DeploymentRef, current incident.DeploymentRef, more ...incident.DeploymentRef) []incident.DeploymentRef {
+	same := func(a, b incident.DeploymentRef) bool { return a.Target == b.Target && a.Deployment == b.Deployment }
+	var kept []incident.DeploymentRef
+	for _, ref := range slices.Concat(former, more) {
+		if ref.Known() && !same(ref, current) {
+			kept = append(slices.DeleteFunc(kept, func(old incident.DeploymentRef) bool { return same(old, ref) }), ref)
 		}
 	}
 	return kept[max(0, len(kept)-maxFormer):]
@@ -81,7 +82,7 @@ func (w *Watcher) syncTWD(ctx context.Context, k key) error {
 	}
 	// The Secret is read before the finalizer is added: once a deletion can be
 	// held, its credentials are in memory.
-	secretErr := w.o.Registry.LoadSecret(ctx, subject.Site)
+	secretErr := w.o.Registry.LoadSecret(ctx, subject.DeploymentRef)
 	if term == nil {
 		return nil
 	}
@@ -129,11 +130,11 @@ func (w *Watcher) track(k key) (t *kube.TWD, subject deletion.Subject, term *ter
 	}
 	if entry.gone = k.departed != nil; entry.gone {
 		if entry.subject.Known() && !entry.begun {
-			w.o.Registry.Learn(entry.subject.Site)
+			w.o.Registry.Learn(entry.subject.DeploymentRef)
 		}
-		w.o.Registry.Set(uid, targets.Site{})
+		w.o.Registry.Set(uid, incident.DeploymentRef{})
 	} else {
-		w.o.Registry.Set(uid, entry.subject.Site)
+		w.o.Registry.Set(uid, entry.subject.DeploymentRef)
 	}
 	if term != nil && (entry.gone || t.Terminating()) && !entry.begun && !entry.closed {
 		entry.begun = true

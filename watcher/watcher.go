@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
@@ -102,18 +103,18 @@ func (w *Watcher) follow(ctx context.Context) {
 // Synced reports whether every installed kind has been listed.
 func (w *Watcher) Synced() bool { return w.o.TWDs.Synced() }
 
-// Sites returns each cached TWD that has a known target, with its site.
-func (w *Watcher) Sites() map[*kube.TWD]targets.Site {
+// DeploymentRefs returns each cached TWD that has a known target, with its deployment.
+func (w *Watcher) DeploymentRefs() map[*kube.TWD]incident.DeploymentRef {
 	all := w.o.TWDs.All()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	sites := make(map[*kube.TWD]targets.Site, len(all))
+	refs := make(map[*kube.TWD]incident.DeploymentRef, len(all))
 	for _, t := range all {
 		if entry := w.tracked[string(t.UID)]; entry != nil && entry.subject.Known() {
-			sites[t] = entry.subject.Site
+			refs[t] = entry.subject.DeploymentRef
 		}
 	}
-	return sites
+	return refs
 }
 
 // Recheck looks again at the TWDs of a namespace, or of all if it is empty.

@@ -25,9 +25,9 @@ type lifeboatView struct {
 	incident.Lifeboat
 	incident.Target
 	incident.Version
-	Tenant      string    `json:"k8s_namespace"`
-	Deployments []string  `json:"deployments"`
-	CreatedAt   time.Time `json:"created_at"`
+	K8sNamespace string    `json:"k8s_namespace"`
+	Deployments  []string  `json:"deployments"`
+	CreatedAt    time.Time `json:"created_at"`
 	// Ordered is a person's order that the daemon has yet to take in.
 	Ordered lifeboat.Action `json:"ordered,omitempty"`
 }
@@ -35,7 +35,7 @@ type lifeboatView struct {
 func lifeboatViewOf(r lifeboat.Record) lifeboatView {
 	view := lifeboatView{
 		ID: r.ID, IncidentID: r.IncidentID, Lifeboat: r.Status(), Target: r.Target, Version: r.Version(),
-		Tenant: r.Tenant, Deployments: append([]string{}, r.Deployments()...), CreatedAt: r.Created,
+		K8sNamespace: r.K8sNamespace, Deployments: append([]string{}, r.Deployments()...), CreatedAt: r.Created,
 	}
 	if r.Order.Number != r.Obeyed {
 		view.Ordered = r.Order.Action

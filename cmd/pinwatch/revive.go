@@ -89,7 +89,7 @@ that the template did.`,
 	flags.StringVar(&request.BuildID, "build-id", "", "the build to run again (required, or give --incident)")
 	flags.StringVar(&request.Address, "address", "", "prefer the template that was kept for this Temporal address")
 	flags.StringVarP(&request.Namespace, "namespace", "n", "", "use the template that was kept for this Temporal namespace")
-	flags.StringVar(&request.Tenant, "k8s-namespace", "", "use the template of this Kubernetes namespace (default: the one in the deployment's name)")
+	flags.StringVar(&request.K8sNamespace, "k8s-namespace", "", "use the template of this Kubernetes namespace (default: the one in the deployment's name)")
 	flags.Int32Var(&request.Replicas, "replicas", 1, "how many pods to run")
 	flags.StringVarP(&output, "output", "o", "yaml", "output format: yaml or json")
 	completeFlag(cmd, "output", oneOf("yaml", "json"))

@@ -12,9 +12,9 @@ import (
 // Subject is a TWD, with all that must be known of it once it is gone.
 type Subject struct {
 	Object incident.Object `json:"object"`
-	incident.Site
+	incident.DeploymentRef
 	// Former lists where the TWD pointed before it was edited.
-	Former []incident.Site `json:"former,omitempty"`
+	Former []incident.DeploymentRef `json:"former,omitempty"`
 	// Controllers is set if the worker controller answers for the deletion.
 	Controllers bool `json:"controllers,omitempty"`
 	Migrating   bool `json:"migrating,omitempty"`

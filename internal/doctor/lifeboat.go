@@ -16,7 +16,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
-	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -27,7 +26,7 @@ const (
 
 // version is one build of a TWD, as its Deployments show it.
 type version struct {
-	site     targets.Site
+	ref      incident.DeploymentRef
 	buildID  string
 	children []string
 	needs    []revive.Need
@@ -64,7 +63,7 @@ func (d Doctor) lifeboats(ctx context.Context, found discovered) []Check {
 	obstacles := reconcile.Map(versions, checksAtOnce, func(v *version) []obstacle {
 		found := append(d.templateObstacles(ctx, v), objects.obstacles(v)...)
 		if objects.anyKeptFor(v) {
-			found = append(found, overBudget[v.site.Tenant]...)
+			found = append(found, overBudget[v.ref.K8sNamespace]...)
 		}
 		return found
 	})
@@ -100,22 +99,22 @@ func (d Doctor) exclusion(twd *kube.TWD) (why, fix string) {
 // versions returns, in order of name, those that the owners have a Deployment for.
 func (d Doctor) versions(ctx context.Context, owners map[types.UID]watchedTWD) ([]*version, error) {
 	type key struct {
-		site    targets.Site
+		ref     incident.DeploymentRef
 		buildID string
 	}
 	found := map[key]*version{}
 	visit := func(child *appsv1.Deployment) {
-		ref := metav1.GetControllerOf(child)
-		if ref == nil {
+		reference := metav1.GetControllerOf(child)
+		if reference == nil {
 			return
 		}
 		// An owner reference can name the UID of another namespace's TWD.
-		owner, known := owners[ref.UID]
+		owner, known := owners[reference.UID]
 		if !known || owner.Namespace != child.Namespace {
 			return
 		}
-		k := key{siteOf(child, owner.site), kube.VersionOf(child).BuildID}
-		v := cmp.Or(found[k], &version{site: k.site, buildID: k.buildID})
+		k := key{refOf(child, owner.ref), kube.VersionOf(child).BuildID}
+		v := cmp.Or(found[k], &version{ref: k.ref, buildID: k.buildID})
 		v.children, v.needs = append(v.children, child.Name), append(v.needs, revive.Needs(&child.Spec.Template.Spec)...)
 		found[k] = v
 	}
@@ -126,12 +125,12 @@ func (d Doctor) versions(ctx context.Context, owners map[types.UID]watchedTWD) (
 		}
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b *version) int {
-		return cmp.Or(cmp.Compare(a.name(), b.name()), cmp.Compare(a.site.Tenant, b.site.Tenant))
+		return cmp.Or(cmp.Compare(a.name(), b.name()), cmp.Compare(a.ref.K8sNamespace, b.ref.K8sNamespace))
 	}), nil
 }
 
-// siteOf gives the child's variables the last word, since a TWD can be edited while its old children stay as they are.
-func siteOf(child *appsv1.Deployment, site targets.Site) targets.Site {
+// refOf gives the child's variables the last word, since a TWD can be edited while its old children stay as they are.
+func refOf(child *appsv1.Deployment, ref incident.DeploymentRef) incident.DeploymentRef {
 	env := map[string]string{}
 	for _, container := range slices.Backward(child.Spec.Template.Spec.Containers) {
 		for _, variable := range container.Env {
@@ -140,20 +139,20 @@ func siteOf(child *appsv1.Deployment, site targets.Site) targets.Site {
 			}
 		}
 	}
-	site.Namespace, site.Deployment = cmp.Or(env[kube.NamespaceVariable], site.Namespace), cmp.Or(env[kube.DeploymentVariable], site.Deployment)
-	return site
+	ref.Namespace, ref.Deployment = cmp.Or(env[kube.NamespaceVariable], ref.Namespace), cmp.Or(env[kube.DeploymentVariable], ref.Deployment)
+	return ref
 }
 
 func (v *version) name() string {
-	return incident.Version{Deployment: v.site.Deployment, BuildID: v.buildID}.String()
+	return incident.Version{Deployment: v.ref.Deployment, BuildID: v.buildID}.String()
 }
 
 func (d Doctor) templateObstacles(ctx context.Context, v *version) []obstacle {
-	if incident.DeploymentName(v.site.Deployment).ForeignTo(v.site.Tenant) {
-		return []obstacle{{detail: "its workers in " + v.site.Tenant + " use another namespace's deployment name",
+	if incident.DeploymentName(v.ref.Deployment).ForeignTo(v.ref.K8sNamespace) {
+		return []obstacle{{detail: "its workers in " + v.ref.K8sNamespace + " use another namespace's deployment name",
 			fix: "remove " + kube.DeploymentVariable + " from their pod template"}}
 	}
-	kept, err := revive.Templates(ctx, d.Cluster.Typed, d.StateNamespace, v.site, v.buildID)
+	kept, err := revive.Templates(ctx, d.Cluster.Typed, d.StateNamespace, v.ref, v.buildID)
 	if err != nil {
 		return []obstacle{{detail: "cannot " + err.Error(), fix: "grant the rights listed above, or pass --state-namespace"}}
 	}

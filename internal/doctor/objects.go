@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
@@ -16,17 +17,17 @@ type discovered struct {
 	// listed is false if the TWDs could not be read.
 	listed bool
 	twds   []watchedTWD
-	// tornDown holds the sites that pinwatch would have to change.
-	tornDown []targets.Site
-	// remembered holds the routes in the ledger, whose TWDs may be gone.
-	remembered             []targets.Route
+	// tornDown holds the deployments that pinwatch would have to change.
+	tornDown []incident.DeploymentRef
+	// remembered holds the endpoints in the ledger, whose TWDs may be gone.
+	remembered             []incident.Endpoint
 	usesClusterConnections bool
 }
 
 // watchedTWD is a TWD whose target is known.
 type watchedTWD struct {
 	*kube.TWD
-	site targets.Site
+	ref incident.DeploymentRef
 }
 
 // objects checks every TWD with its Connection, and the targets in the ledger.
@@ -66,10 +67,10 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 		if twd.Held() {
 			held++
 		}
-		if site := (targets.Site{Route: targets.RouteOf(twd, connection), Deployment: twd.Deployment()}); site.Known() {
-			found.twds = append(found.twds, watchedTWD{twd, site})
+		if ref := (incident.DeploymentRef{Endpoint: targets.EndpointOf(twd, connection), Deployment: twd.Deployment()}); ref.Known() {
+			found.twds = append(found.twds, watchedTWD{twd, ref})
 			if skipped, _ := twd.Skipped(); enforce && !skipped && !twd.Controllers() {
-				found.tornDown = append(found.tornDown, site)
+				found.tornDown = append(found.tornDown, ref)
 			}
 		}
 	}

@@ -44,7 +44,7 @@ func (d Doctor) readPodObjects(ctx context.Context, versions []*version) podObje
 	for _, v := range versions {
 		for _, n := range v.needs {
 			if n.Kind != revive.ClaimKind {
-				direct[podObject{n.Kind, v.site.Tenant, n.Name}] = true
+				direct[podObject{n.Kind, v.ref.K8sNamespace, n.Name}] = true
 			}
 		}
 	}
@@ -108,7 +108,7 @@ func sizeOf(object measurable) int {
 // obstacles returns what the version's pods need, and a lifeboat could not give them.
 func (all podObjects) obstacles(v *version) (found []obstacle) {
 	for _, n := range v.needs {
-		o := podObject{n.Kind, v.site.Tenant, n.Name}
+		o := podObject{n.Kind, v.ref.K8sNamespace, n.Name}
 		switch err := all[o].err; {
 		case n.Kind == revive.ClaimKind:
 			found = append(found, obstacle{possible: true, detail: fmt.Sprintf("its pods mount %s, which a lifeboat never re-creates", o),
@@ -125,7 +125,7 @@ func (all podObjects) obstacles(v *version) (found []obstacle) {
 // anyKeptFor reports whether the version depends on the memory budget.
 func (all podObjects) anyKeptFor(v *version) bool {
 	return slices.ContainsFunc(v.needs, func(n revive.Need) bool {
-		r, read := all[podObject{n.Kind, v.site.Tenant, n.Name}]
+		r, read := all[podObject{n.Kind, v.ref.K8sNamespace, n.Name}]
 		return read && r.err == nil
 	})
 }

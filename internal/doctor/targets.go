@@ -47,22 +47,22 @@ func (d Doctor) targets(ctx context.Context, found discovered) []Check {
 		add(entry.Clients[0], "configured", false)
 	}
 	for _, twd := range found.twds {
-		site := twd.site
-		a := add(registry.Client(site.Route), "from "+site.Tenant, false)
-		if len(a.deployments) < maxCompared && temporal.SafeName(site.Deployment) {
-			a.deployments = append(a.deployments, site.Deployment)
+		ref := twd.ref
+		a := add(registry.Client(ref.Endpoint), "from "+ref.K8sNamespace, false)
+		if len(a.deployments) < maxCompared && temporal.SafeName(ref.Deployment) {
+			a.deployments = append(a.deployments, ref.Deployment)
 		}
 	}
-	for _, route := range found.remembered {
-		add(registry.Client(route), "remembered from "+route.Tenant, true)
+	for _, endpoint := range found.remembered {
+		add(registry.Client(endpoint), "remembered from "+endpoint.K8sNamespace, true)
 	}
 	if len(all) == 0 {
 		return []Check{{areaTargets, "targets", Warning, "none is known, so nothing is scanned", "list one under targets, or create a worker deployment"}}
 	}
 	checks := reconcile.Map(all, checksAtOnce, func(a *access) Check { return a.check(ctx) })
-	for _, site := range slices.DeleteFunc(found.tornDown, func(s targets.Site) bool { return registry.ClientToChange(s) != nil }) {
-		checks = append(checks, Check{areaTargets, "deployment " + site.Deployment, Warning,
-			"cannot be torn down: configured credentials change only deployments named " + site.Tenant + "/…",
+	for _, ref := range slices.DeleteFunc(found.tornDown, func(s incident.DeploymentRef) bool { return registry.ClientToChange(s) != nil }) {
+		checks = append(checks, Check{areaTargets, "deployment " + ref.Deployment, Warning,
+			"cannot be torn down: configured credentials change only deployments named " + ref.K8sNamespace + "/…",
 			"give its Connection a Secret of its own, with kubernetes.readSecrets on, or annotate it pinwatch.dev/teardown=skip"})
 	}
 	return checks

@@ -8,20 +8,20 @@ import "strings"
 // change the deployment with shared credentials, or learn of its runs.
 type DeploymentName string
 
-// Tenant returns the Kubernetes namespace that the name starts with, or the whole name if it has no prefix.
-func (d DeploymentName) Tenant() (namespace string, prefixed bool) {
+// K8sNamespace returns the Kubernetes namespace that the name starts with, or the whole name if it has no prefix.
+func (d DeploymentName) K8sNamespace() (namespace string, prefixed bool) {
 	namespace, _, prefixed = strings.Cut(string(d), "/")
 	return namespace, prefixed
 }
 
 // BelongsTo reports whether the name is one of that namespace's own.
 func (d DeploymentName) BelongsTo(namespace string) bool {
-	tenant, prefixed := d.Tenant()
+	tenant, prefixed := d.K8sNamespace()
 	return prefixed && tenant == namespace
 }
 
 // ForeignTo reports whether the name is another namespace's. One with no prefix is nobody's.
 func (d DeploymentName) ForeignTo(namespace string) bool {
-	tenant, prefixed := d.Tenant()
+	tenant, prefixed := d.K8sNamespace()
 	return prefixed && tenant != namespace
 }

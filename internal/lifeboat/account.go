@@ -75,7 +75,7 @@ func (b *boat) keepAccounts(ctx context.Context) error {
 	var errs []error
 	for i := range b.rec.Accounts {
 		if err := b.keepAccount(ctx, &b.rec.Accounts[i]); err != nil {
-			errs = append(errs, fmt.Errorf("ServiceAccount %s/%s: %w", b.rec.Tenant, b.rec.Accounts[i].Name, err))
+			errs = append(errs, fmt.Errorf("ServiceAccount %s/%s: %w", b.rec.K8sNamespace, b.rec.Accounts[i].Name, err))
 		}
 	}
 	return errors.Join(errs...)
@@ -84,7 +84,7 @@ func (b *boat) keepAccounts(ctx context.Context) error {
 func (b *boat) keepAccount(ctx context.Context, a *Account) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	accounts := b.core().ServiceAccounts(b.rec.Tenant)
+	accounts := b.core().ServiceAccounts(b.rec.K8sNamespace)
 	live, err := accounts.Get(ctx, a.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		labels := map[string]string{Label: b.rec.ID}
@@ -129,7 +129,7 @@ func (b *boat) keepAccount(ctx context.Context, a *Account) error {
 func (b *boat) removeAccount(ctx context.Context, a Account) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*kube.CallTimeout)
 	defer cancel()
-	accounts := b.core().ServiceAccounts(b.rec.Tenant)
+	accounts := b.core().ServiceAccounts(b.rec.K8sNamespace)
 	live, err := accounts.Get(ctx, a.Name, metav1.GetOptions{})
 	if err != nil || live.Labels[Label] == "" {
 		return ignoreNotFound(err)
@@ -156,7 +156,7 @@ func (b *boat) adopted(a Account, live *corev1.ServiceAccount) bool {
 	written := slices.ContainsFunc(live.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager != fieldManager && e.Manager != a.Applier })
 	return written || len(live.OwnerReferences) > 0 || slices.ContainsFunc(b.fleet.o.TWDs.All(), func(t *kube.TWD) bool {
 		sameRelease := t.Release != "" && t.Release == b.rec.Object.Release
-		return t.Namespace == b.rec.Tenant && !t.Terminating() && (sameRelease || t.Deployment() == b.rec.Deployment)
+		return t.Namespace == b.rec.K8sNamespace && !t.Terminating() && (sameRelease || t.Deployment() == b.rec.Deployment)
 	})
 }
 

@@ -47,7 +47,7 @@ type boat struct {
 	wanted, handOver bool
 	// unreported says that no teardown has opened an incident, so that the boat must.
 	unreported bool
-	// learnt is when the registry was last told of the site.
+	// learnt is when the registry was last told of the deployment.
 	learnt   time.Time
 	failures retry.Log
 	// failingSince is when a step in Kubernetes began to fail for a cause that may pass.
@@ -134,7 +134,7 @@ func (b *boat) accept(o Offer) {
 		b.rec.IncidentID = o.IncidentID
 	}
 	if o.Target == b.rec.Target { // The record is named after its address.
-		b.rec.Route = o.Route
+		b.rec.Endpoint = o.Endpoint
 	}
 	b.rec.Object, b.rec.KeepVersion = o.Object, o.KeepVersion
 	b.wanted = o.wantsLifeboat()
@@ -315,7 +315,7 @@ func (b *boat) fail(ctx context.Context, failure Failure) {
 
 func (b *boat) log() *slog.Logger {
 	return b.fleet.o.Logger.With("temporal_address", b.rec.Address, "temporal_namespace", b.rec.Namespace,
-		"deployment", b.rec.Deployment, "build_id", b.rec.BuildID, "k8s_namespace", b.rec.Tenant)
+		"deployment", b.rec.Deployment, "build_id", b.rec.BuildID, "k8s_namespace", b.rec.K8sNamespace)
 }
 
 // plannedPass is a retry interval away, or less for a call that is due. A pass that was cut short or overtaken is repeated at once.

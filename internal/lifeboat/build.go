@@ -24,18 +24,18 @@ import (
 func (b *boat) core() coreclient.CoreV1Interface { return b.fleet.o.Cluster.Typed.CoreV1() }
 
 func (b *boat) deployments() appsclient.DeploymentInterface {
-	return b.fleet.o.Cluster.Typed.AppsV1().Deployments(b.rec.Tenant)
+	return b.fleet.o.Cluster.Typed.AppsV1().Deployments(b.rec.K8sNamespace)
 }
 
 // build copies all that can be found at once, since it may be in memory alone.
 // The Deployments follow only when nothing that they need is missing.
 func (b *boat) build(ctx context.Context) error {
 	o := b.fleet.o
-	templates, err := revive.Templates(ctx, o.Cluster.Typed, o.StateNamespace, b.rec.Site, b.rec.BuildID)
+	templates, err := revive.Templates(ctx, o.Cluster.Typed, o.StateNamespace, b.rec.DeploymentRef, b.rec.BuildID)
 	if err != nil {
 		return err
 	} else if len(templates) == 0 {
-		return Failure{noTemplate, "no readable pod template of it is kept for the namespace " + b.rec.Tenant}
+		return Failure{noTemplate, "no readable pod template of it is kept for the namespace " + b.rec.K8sNamespace}
 	}
 	var needs []revive.Need
 	for _, t := range templates {
@@ -99,7 +99,7 @@ func (b *boat) gather(ctx context.Context, needs []revive.Need) (copies []metav1
 		case apierrors.IsNotFound(getErr) && n.Optional:
 			absent = append(absent, n.Kind+" "+n.Name)
 		case apierrors.IsNotFound(getErr):
-			missing = append(missing, fmt.Sprintf("%s %s/%s", n.Kind, b.rec.Tenant, n.Name))
+			missing = append(missing, fmt.Sprintf("%s %s/%s", n.Kind, b.rec.K8sNamespace, n.Name))
 		case getErr != nil:
 			err = errors.Join(err, getErr)
 		case n.Kind == revive.AccountKind:
@@ -126,14 +126,14 @@ func (b *boat) find(ctx context.Context, n revive.Need) (storable, error) {
 		return nil, nil
 	}
 	if planned := b.rec.object(n.Kind, b.rec.copyName(n.Name)); planned != nil {
-		made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.Tenant, n.Kind, planned.Name})
+		made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.K8sNamespace, n.Kind, planned.Name})
 		if err == nil {
 			return nil, b.own(planned, made)
 		} else if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
 	}
-	return b.fleet.o.PodObjects.get(ctx, objectKey{b.rec.Tenant, n.Kind, n.Name}, b.namespace.CreationTimestamp.Time)
+	return b.fleet.o.PodObjects.get(ctx, objectKey{b.rec.K8sNamespace, n.Kind, n.Name}, b.namespace.CreationTimestamp.Time)
 }
 
 func (r *Record) plan(o Object) {
@@ -180,14 +180,14 @@ func (b *boat) create(ctx context.Context, object metav1.Object) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("create %s %s/%s: %w", kind, b.rec.Tenant, name, err)
+		return fmt.Errorf("create %s %s/%s: %w", kind, b.rec.K8sNamespace, name, err)
 	}
 	return b.own(b.rec.object(kind, name), made)
 }
 
 func (b *boat) own(planned *Object, made metav1.Object) error {
 	if made.GetLabels()[Label] != b.rec.ID {
-		return Failure{refused, fmt.Sprintf("%s %s/%s exists, and is not the lifeboat's", planned.Kind, b.rec.Tenant, planned.Name)}
+		return Failure{refused, fmt.Sprintf("%s %s/%s exists, and is not the lifeboat's", planned.Kind, b.rec.K8sNamespace, planned.Name)}
 	}
 	planned.UID = string(made.GetUID())
 	return nil
@@ -206,7 +206,7 @@ func (b *boat) scale(ctx context.Context, replicas int32) error {
 			ObjectMeta: metav1.ObjectMeta{Name: name, UID: d.UID}, Spec: autoscalingv1.ScaleSpec{Replicas: replicas},
 		}, metav1.UpdateOptions{FieldManager: fieldManager})
 		if cancel(); err != nil {
-			errs = append(errs, fmt.Errorf("scale Deployment %s/%s: %w", b.rec.Tenant, name, err))
+			errs = append(errs, fmt.Errorf("scale Deployment %s/%s: %w", b.rec.K8sNamespace, name, err))
 		} else {
 			d.Spec.Replicas = &replicas
 		}
@@ -222,13 +222,13 @@ func (b *boat) removeObjects(ctx context.Context) error {
 				continue
 			}
 			if err := ignoreNotFound(b.removeObject(ctx, o)); err != nil {
-				return fmt.Errorf("delete %s %s/%s: %w", o.Kind, b.rec.Tenant, o.Name, err)
+				return fmt.Errorf("delete %s %s/%s: %w", o.Kind, b.rec.K8sNamespace, o.Name, err)
 			}
 		}
 	}
 	for _, a := range b.rec.Accounts {
 		if err := b.removeAccount(ctx, a); err != nil {
-			return fmt.Errorf("remove ServiceAccount %s/%s: %w", b.rec.Tenant, a.Name, err)
+			return fmt.Errorf("remove ServiceAccount %s/%s: %w", b.rec.K8sNamespace, a.Name, err)
 		}
 	}
 	return nil
@@ -244,15 +244,15 @@ func (b *boat) removeObject(ctx context.Context, o Object) error {
 		}
 		return nil
 	}
-	made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.Tenant, o.Kind, o.Name})
+	made, err := getTrimmed(ctx, b.core(), objectKey{b.rec.K8sNamespace, o.Kind, o.Name})
 	if err != nil || !b.rec.isOwn(o, made) {
 		return err
 	}
-	b.fleet.o.PodObjects.takeBack(ctx, objectKey{b.rec.Tenant, o.Kind, o.Original}, made)
+	b.fleet.o.PodObjects.takeBack(ctx, objectKey{b.rec.K8sNamespace, o.Kind, o.Original}, made)
 	if o.Kind == revive.SecretKind {
-		return b.core().Secrets(b.rec.Tenant).Delete(ctx, o.Name, only(made.GetUID()))
+		return b.core().Secrets(b.rec.K8sNamespace).Delete(ctx, o.Name, only(made.GetUID()))
 	}
-	return b.core().ConfigMaps(b.rec.Tenant).Delete(ctx, o.Name, only(made.GetUID()))
+	return b.core().ConfigMaps(b.rec.K8sNamespace).Delete(ctx, o.Name, only(made.GetUID()))
 }
 
 func (r *Record) isOwn(o Object, found metav1.Object) bool {

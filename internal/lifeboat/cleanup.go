@@ -127,10 +127,10 @@ func (b *boat) mayDelete(ctx context.Context) error {
 	if c := b.clusterFacts(); !c.known || c.claimed || c.terminating {
 		return errClaimed
 	}
-	name, _ := strings.CutPrefix(b.rec.Deployment, b.rec.Tenant+"/")
+	name, _ := strings.CutPrefix(b.rec.Deployment, b.rec.K8sNamespace+"/")
 	for _, kind := range kube.TWDKinds {
 		for _, name := range []string{name, b.rec.Object.Name} {
-			t, err := b.fleet.o.Cluster.GetTWD(ctx, kind, b.rec.Tenant, name)
+			t, err := b.fleet.o.Cluster.GetTWD(ctx, kind, b.rec.K8sNamespace, name)
 			if t != nil && t.Deployment() == b.rec.Deployment && b.placeOf(t) != targets.Elsewhere {
 				return errClaimed
 			} else if err != nil && (!apierrors.IsForbidden(err) || b.lost.Reason == "") {

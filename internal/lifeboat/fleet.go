@@ -54,7 +54,7 @@ type Reporter interface {
 // Key names a deployment's teardowns and lifeboats. It has no address, since a Temporal namespace can have several.
 type Key struct{ K8sNamespace, Deployment string }
 
-func keyOf(site incident.Site) Key { return Key{site.Tenant, site.Deployment} }
+func keyOf(ref incident.DeploymentRef) Key { return Key{ref.K8sNamespace, ref.Deployment} }
 
 // Fleet is what the lifeboats of one leadership term share. It finds the keys that have work, and runs none of it: a Group does.
 type Fleet struct {
@@ -79,7 +79,7 @@ type Fleet struct {
 
 // sighting is a record as a listing or the watch showed it. It may be out of date, so a boat reads its own.
 type sighting struct {
-	incident.Site
+	incident.DeploymentRef
 	buildID, incidentID string
 	// changes counts how often it was seen to change, from 1.
 	changes int
@@ -165,7 +165,7 @@ func (f *Fleet) recordChanged(ctx context.Context, c ledger.Change[Record], wake
 		f.unreadable[c.ID] = c.Unreadable
 	}
 	unreadable := slices.Collect(maps.Values(f.unreadable))
-	key, urgent := keyOf(c.Record.Site), false
+	key, urgent := keyOf(c.Record.DeploymentRef), false
 	if c.Deleted || c.Unreadable != nil {
 		key, urgent = f.forgetRecord(c.ID)
 	} else if f.noteRecord(c.Record) {
@@ -180,17 +180,17 @@ func (f *Fleet) recordChanged(ctx context.Context, c ledger.Change[Record], wake
 	f.o.Reporter.SetUnreadable(ctx, recordKind, unreadable)
 }
 
-// Covers reports whether a site's versions get lifeboats. A TWD gets none for another Kubernetes namespace's deployment.
-func (f *Fleet) Covers(site incident.Site) bool {
-	return site.Known() && f.o.Config.GetsLifeboats(site.Tenant) &&
-		temporal.SafeName(site.Deployment) && !incident.DeploymentName(site.Deployment).ForeignTo(site.Tenant)
+// Covers reports whether a deployment's versions get lifeboats. A TWD gets none for another Kubernetes namespace's deployment.
+func (f *Fleet) Covers(ref incident.DeploymentRef) bool {
+	return ref.Known() && f.o.Config.GetsLifeboats(ref.K8sNamespace) &&
+		temporal.SafeName(ref.Deployment) && !incident.DeploymentName(ref.Deployment).ForeignTo(ref.K8sNamespace)
 }
 
-// Builds returns those of a site that have a kept pod template. They are not known until the templates have been read.
-func (f *Fleet) Builds(site incident.Site) (builds []string, known bool) {
+// Builds returns those of a deployment that have a kept pod template. They are not known until the templates have been read.
+func (f *Fleet) Builds(ref incident.DeploymentRef) (builds []string, known bool) {
 	all, known := f.o.Templates.All()
 	for _, kept := range all {
-		if keyOf(kept.Site) == keyOf(site) && kept.Target == site.Target {
+		if keyOf(kept.DeploymentRef) == keyOf(ref) && kept.Target == ref.Target {
 			builds = append(builds, kept.BuildID)
 		}
 	}
@@ -213,7 +213,7 @@ func (f *Fleet) recordedOf(key Key) map[string]sighting {
 func (f *Fleet) addRemoved(offer Offer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	key := keyOf(offer.Site)
+	key := keyOf(offer.DeploymentRef)
 	f.removed[key] = append(f.removed[key], offer)
 }
 
@@ -266,14 +266,14 @@ func (f *Fleet) closed(id string) {
 
 // noteRecord reports whether the record is one for this daemon to run.
 func (f *Fleet) noteRecord(r Record) bool {
-	if !f.Covers(r.Site) {
+	if !f.Covers(r.DeploymentRef) {
 		return false
 	}
-	key := keyOf(r.Site)
+	key := keyOf(r.DeploymentRef)
 	if f.recorded[key] == nil {
 		f.recorded[key] = map[string]sighting{}
 	}
-	f.recorded[key][r.ID] = sighting{Site: r.Site, buildID: r.BuildID, incidentID: r.IncidentID, changes: f.recorded[key][r.ID].changes + 1}
+	f.recorded[key][r.ID] = sighting{DeploymentRef: r.DeploymentRef, buildID: r.BuildID, incidentID: r.IncidentID, changes: f.recorded[key][r.ID].changes + 1}
 	return true
 }
 

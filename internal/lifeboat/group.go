@@ -21,7 +21,7 @@ var (
 
 // Offer is what has been found out about a version that is losing its workers.
 type Offer struct {
-	incident.Site
+	incident.DeploymentRef
 	BuildID    string
 	Object     incident.Object
 	IncidentID string
@@ -65,10 +65,10 @@ func (g *Group) MakeDue() {
 func (g *Group) Tend(ctx context.Context) {
 	g.addRecordedBoats()
 	for _, offer := range append(g.fleet.takeRemoved(g.key), slices.Collect(maps.Values(g.undecided))...) {
-		if b, _ := g.find(offer.Site, offer.BuildID); b == nil || !offer.noTeardown {
+		if b, _ := g.find(offer.DeploymentRef, offer.BuildID); b == nil || !offer.noTeardown {
 			g.Offer(ctx, offer)
 		} else {
-			delete(g.undecided, idOf(offer.Site, offer.BuildID))
+			delete(g.undecided, idOf(offer.DeploymentRef, offer.BuildID))
 		}
 	}
 	for _, b := range slices.Clone(g.boats) {
@@ -81,9 +81,9 @@ func (g *Group) Tend(ctx context.Context) {
 // Offer gives a count to the version's lifeboat, which is made if the version has or may have runs. It returns
 // once that has done all that it can without Temporal. Keeps then says what has come of it.
 func (g *Group) Offer(ctx context.Context, offer Offer) {
-	id := idOf(offer.Site, offer.BuildID)
+	id := idOf(offer.DeploymentRef, offer.BuildID)
 	delete(g.undecided, id)
-	switch b, doubt := g.find(offer.Site, offer.BuildID); {
+	switch b, doubt := g.find(offer.DeploymentRef, offer.BuildID); {
 	case b != nil:
 		g.pass(ctx, b, &offer, later)
 	case !offer.wantsLifeboat():
@@ -95,11 +95,11 @@ func (g *Group) Offer(ctx context.Context, offer Offer) {
 }
 
 // Keeps reports whether a version must stay for its lifeboat. An error says why that is not decided yet. It makes no call.
-func (g *Group) Keeps(site incident.Site, build string) (bool, error) {
-	if !g.fleet.Covers(site) {
+func (g *Group) Keeps(ref incident.DeploymentRef, build string) (bool, error) {
+	if !g.fleet.Covers(ref) {
 		return false, nil
 	}
-	b, err := g.find(site, build)
+	b, err := g.find(ref, build)
 	if b == nil {
 		return false, err
 	}
@@ -168,7 +168,7 @@ func (g *Group) addRecordedBoats() {
 	g.listed = g.fleet.isListed()
 	for id, seen := range g.fleet.recordedOf(g.key) {
 		if !slices.ContainsFunc(g.boats, func(b *boat) bool { return b.id == id }) {
-			g.add(Record{ID: id, Site: seen.Site, BuildID: seen.buildID, IncidentID: seen.incidentID})
+			g.add(Record{ID: id, DeploymentRef: seen.DeploymentRef, BuildID: seen.buildID, IncidentID: seen.incidentID})
 		}
 	}
 }
@@ -182,15 +182,15 @@ func (g *Group) add(r Record) *boat {
 
 // find returns a version's lifeboat, under whichever address of its Temporal namespace that was made.
 // If there is none, an error says why there may be one all the same.
-func (g *Group) find(site incident.Site, build string) (found *boat, doubt error) {
+func (g *Group) find(ref incident.DeploymentRef, build string) (found *boat, doubt error) {
 	if !g.listed {
 		doubt = errUnlisted
 	}
-	namespaceID := g.fleet.o.Registry.KnownNamespaceID(site.Target)
+	namespaceID := g.fleet.o.Registry.KnownNamespaceID(ref.Target)
 	for _, b := range g.boats {
 		switch {
-		case b.rec.BuildID != build || b.rec.Namespace != site.Namespace:
-		case b.rec.Target == site.Target:
+		case b.rec.BuildID != build || b.rec.Namespace != ref.Namespace:
+		case b.rec.Target == ref.Target:
 			return b, nil
 		case namespaceID == "":
 			doubt = errUnplaced
@@ -202,7 +202,7 @@ func (g *Group) find(site incident.Site, build string) (found *boat, doubt error
 }
 
 func (g *Group) newRecord(o Offer) Record {
-	r := Record{ID: idOf(o.Site, o.BuildID), Site: o.Site, BuildID: o.BuildID, Object: o.Object}
+	r := Record{ID: idOf(o.DeploymentRef, o.BuildID), DeploymentRef: o.DeploymentRef, BuildID: o.BuildID, Object: o.Object}
 	r.Manual = !g.fleet.o.Config.Lifeboat.Automatic
 	// If the namespace's ID is not known, the first count that succeeds corrects this.
 	namespaceID := cmp.Or(g.fleet.o.Registry.KnownNamespaceID(o.Target), o.String())

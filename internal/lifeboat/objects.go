@@ -86,7 +86,7 @@ func (r *Record) copyName(original string) string {
 // and no other label, no garbage collector or GitOps tool takes one for its own.
 func (r *Record) meta(name, original string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Namespace: r.Tenant, Name: name, Labels: map[string]string{Label: r.ID},
+		Namespace: r.K8sNamespace, Name: name, Labels: map[string]string{Label: r.ID},
 		Annotations: map[string]string{versionAnnotation: r.Version().String(), originalAnnotation: original},
 	}
 }

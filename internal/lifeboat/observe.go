@@ -23,14 +23,14 @@ func (b *boat) observe(ctx context.Context) error {
 	defer cancel()
 	b.owned, b.namespace, b.lost = map[string]*appsv1.Deployment{}, nil, Failure{}
 	list, listErr := b.deployments().List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID})
-	namespace, err := b.core().Namespaces().Get(ctx, b.rec.Tenant, metav1.GetOptions{})
+	namespace, err := b.core().Namespaces().Get(ctx, b.rec.K8sNamespace, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && namespace.DeletionTimestamp != nil:
-		b.lost = Failure{namespaceGone, "the namespace " + b.rec.Tenant + " was deleted"}
+		b.lost = Failure{namespaceGone, "the namespace " + b.rec.K8sNamespace + " was deleted"}
 	case apierrors.IsForbidden(err): // A namespace takes its Roles with it.
-		b.lost = Failure{namespaceGone, "the namespace " + b.rec.Tenant + " was deleted, or pinwatch lacks the lifeboat's rights there"}
+		b.lost = Failure{namespaceGone, "the namespace " + b.rec.K8sNamespace + " was deleted, or pinwatch lacks the lifeboat's rights there"}
 	case err != nil:
-		return fmt.Errorf("read the namespace %s: %w", b.rec.Tenant, err)
+		return fmt.Errorf("read the namespace %s: %w", b.rec.K8sNamespace, err)
 	case b.rec.NamespaceUID != "" && b.rec.NamespaceUID != string(namespace.UID):
 		b.lost = b.namespaceReplaced()
 	case listErr != nil:
@@ -47,13 +47,13 @@ func (b *boat) observe(ctx context.Context) error {
 }
 
 func (b *boat) namespaceReplaced() Failure {
-	return Failure{namespaceGone, "the namespace " + b.rec.Tenant + " was deleted, and the one that has its name now may be another's"}
+	return Failure{namespaceGone, "the namespace " + b.rec.K8sNamespace + " was deleted, and the one that has its name now may be another's"}
 }
 
 // clusterFacts adds what the caches show now to what the pass has read.
 func (b *boat) clusterFacts() (c clusterFacts) {
 	o := b.fleet.o
-	children, listed := o.Children.OfBuild(b.rec.Tenant, b.rec.BuildID)
+	children, listed := o.Children.OfBuild(b.rec.K8sNamespace, b.rec.BuildID)
 	c.namespaceGone, c.handOver = b.lost.Reason != "", b.handOver
 	if c.known = b.observed && ((listed && o.TWDs.Synced()) || c.namespaceGone); !c.known {
 		return c
@@ -86,7 +86,7 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 	c.available = c.replaced && !unavailable
 	if c.superseded = c.replaced && !starting; c.namespaceGone {
 		c.oldWorkers = false // Its caches may never hear that they went.
-		c.terminating = c.terminating && !o.TWDs.Forbidden(kube.Kind(b.rec.Object.Kind), b.rec.Tenant)
+		c.terminating = c.terminating && !o.TWDs.Forbidden(kube.Kind(b.rec.Object.Kind), b.rec.K8sNamespace)
 	}
 	for _, object := range b.rec.Objects {
 		if d := b.owned[object.Name]; object.Kind == deploymentKind {

@@ -27,7 +27,7 @@ func Table(maps coreclient.ConfigMapInterface) *ledger.Table[Record] {
 // Record is the lifeboat of one version. It names Secrets, but holds none.
 type Record struct {
 	ID string `json:"id"`
-	incident.Site
+	incident.DeploymentRef
 	BuildID    string `json:"build_id"`
 	IncidentID string `json:"incident_id"`
 	// Object is the TWD that the version belonged to. It has no deletion time if only the version's Deployments were removed.
@@ -155,7 +155,7 @@ const (
 
 // Validate is called by the ledger.
 func (r *Record) Validate() error {
-	if r.Tenant == "" || r.Deployment == "" || r.Phase == "" || r.ID != idOf(r.Site, r.BuildID) {
+	if r.K8sNamespace == "" || r.Deployment == "" || r.Phase == "" || r.ID != idOf(r.DeploymentRef, r.BuildID) {
 		return errors.New("it has no phase, or its id is not that of its version")
 	}
 	return nil
@@ -177,8 +177,8 @@ func (r *Record) Deployments() (names []string) {
 }
 
 // idOf takes in the tenant, so that no TWD can reach another namespace's lifeboat.
-func idOf(site incident.Site, build string) string {
-	return incident.Hash(site.Tenant, site.Address, site.Namespace, site.Deployment, build)
+func idOf(ref incident.DeploymentRef, build string) string {
+	return incident.Hash(ref.K8sNamespace, ref.Address, ref.Namespace, ref.Deployment, build)
 }
 
 // enter begins a phase.

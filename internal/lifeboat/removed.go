@@ -77,8 +77,8 @@ func (all *removals) find(hadDeployments map[incident.Version]bool) (haveDeploym
 	defer all.mu.Unlock()
 	for _, kept := range templates {
 		v := incident.Version{Deployment: kept.Deployment, BuildID: kept.BuildID}
-		children, known := all.fleet.o.Children.OfBuild(kept.Tenant, kept.BuildID)
-		if !known || !all.fleet.Covers(kept.Site) {
+		children, known := all.fleet.o.Children.OfBuild(kept.K8sNamespace, kept.BuildID)
+		if !known || !all.fleet.Covers(kept.DeploymentRef) {
 			continue
 		}
 		if slices.ContainsFunc(children, func(c *revive.Child) bool { return c.Deployment == kept.Deployment || c.Owner.UID == kept.Owner }) {
@@ -89,7 +89,7 @@ func (all *removals) find(hadDeployments map[incident.Version]bool) (haveDeploym
 		if owner == nil {
 			continue
 		}
-		id := idOf(kept.Site, kept.BuildID)
+		id := idOf(kept.DeploymentRef, kept.BuildID)
 		found[id] = all.byID[id]
 		if found[id] == nil {
 			found[id] = &removal{Kept: kept, key: removalsKey{kept.Target, hadDeployments[v]}, owner: owner.Object(), due: time.Now()}
@@ -104,7 +104,7 @@ func (all *removals) find(hadDeployments map[incident.Version]bool) (haveDeploym
 func (all *removals) liveOwner(kept revive.Kept) *kube.TWD {
 	o := all.fleet.o
 	for _, t := range o.TWDs.Named(kept.Deployment) {
-		if string(t.UID) == kept.Owner && !t.Terminating() && !t.NoLifeboat() && !t.Migrating() && o.Registry.SiteOf(kept.Owner).Target == kept.Target {
+		if string(t.UID) == kept.Owner && !t.Terminating() && !t.NoLifeboat() && !t.Migrating() && o.Registry.RefOf(kept.Owner).Target == kept.Target {
 			return t
 		}
 	}
@@ -124,14 +124,14 @@ func (all *removals) undecided(key removalsKey) (found []*removal) {
 
 // check is one pass over a target's versions that are due.
 func (all *removals) check(ctx context.Context, key removalsKey) (next time.Time) {
-	due := map[incident.Route][]*removal{}
+	due := map[incident.Endpoint][]*removal{}
 	for _, r := range all.undecided(key) {
 		if !time.Now().Before(r.due) {
-			due[r.Route] = append(due[r.Route], r)
+			due[r.Endpoint] = append(due[r.Endpoint], r)
 		}
 	}
-	for route, removed := range due {
-		client := all.fleet.o.Registry.Client(route)
+	for endpoint, removed := range due {
+		client := all.fleet.o.Registry.Client(endpoint)
 		if !key.recent {
 			client = client.Background()
 		}
@@ -171,7 +171,7 @@ func (all *removals) checkTogether(ctx context.Context, client *temporal.Client,
 		}
 		log := all.fleet.o.Logger.With("build_id", r.BuildID)
 		all.failures.Warn(ctx, log, err, "lifeboat step failed; retrying",
-			"temporal_address", r.Address, "temporal_namespace", r.Namespace, "deployment", r.Deployment, "k8s_namespace", r.Tenant, "step", count)
+			"temporal_address", r.Address, "temporal_namespace", r.Namespace, "deployment", r.Deployment, "k8s_namespace", r.K8sNamespace, "step", count)
 	}
 }
 
@@ -181,7 +181,7 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 	if err != nil {
 		return fmt.Errorf("read the routing: %w", err)
 	}
-	if routesTo(d, r.BuildID) || all.fleet.o.Released(ctx, r.Tenant) {
+	if routesTo(d, r.BuildID) || all.fleet.o.Released(ctx, r.K8sNamespace) {
 		r.due = all.fleet.schedule.Next(time.Now())
 		return nil
 	}
@@ -194,10 +194,10 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 		return err
 	}
 	all.fleet.addRemoved(Offer{
-		Site: r.Site, BuildID: r.BuildID, Object: r.owner, Count: open.Count, noTeardown: true,
+		DeploymentRef: r.DeploymentRef, BuildID: r.BuildID, Object: r.owner, Count: open.Count, noTeardown: true,
 		IncidentID: incident.ID(incident.AtRisk, namespaceID, r.version()),
 	})
-	all.wake(keyOf(r.Site))
+	all.wake(keyOf(r.DeploymentRef))
 	r.due = time.Time{}
 	return nil
 }

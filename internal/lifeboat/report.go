@@ -51,7 +51,7 @@ func (b *boat) announce(ctx context.Context, event incident.Event, fact ...strin
 
 // gatherEvidence adds a sample of the version's runs to a count.
 func (b *boat) gatherEvidence(ctx context.Context, client *temporal.Client, counted temporal.Pinned) (pinned.Evidence, error) {
-	foreign := b.fleet.o.Registry.ClientToChange(b.rec.Site) == nil
+	foreign := b.fleet.o.Registry.ClientToChange(b.rec.DeploymentRef) == nil
 	return pinned.Gather(ctx, client, b.rec.Version(), counted, foreign)
 }
 

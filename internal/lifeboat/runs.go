@@ -45,10 +45,10 @@ func (t *tally) settleAgain() {
 
 // askTemporal takes a step whose calls run under callCtx.
 func (b *boat) askTemporal(ctx, callCtx context.Context, s step) error {
-	site := b.reachableSite(callCtx)
-	client := b.fleet.o.Registry.ClientToChange(site)
+	ref := b.reachableRef(callCtx)
+	client := b.fleet.o.Registry.ClientToChange(ref)
 	if client == nil {
-		client, b.rec.KeepVersion = b.fleet.o.Registry.Client(site.Route), true
+		client, b.rec.KeepVersion = b.fleet.o.Registry.Client(ref.Endpoint), true
 	}
 	switch s {
 	case count:
@@ -62,25 +62,25 @@ func (b *boat) askTemporal(ctx, callCtx context.Context, s step) error {
 	}
 }
 
-// reachableSite falls back on the lifeboat's copies of the Connection's Secrets, which are all that a restart leaves of them.
+// reachableRef falls back on the lifeboat's copies of the Connection's Secrets, which are all that a restart leaves of them.
 // It also keeps the target scanned, and with those credentials.
-func (b *boat) reachableSite(ctx context.Context) incident.Site {
-	registry, site := b.fleet.o.Registry, b.rec.Site
-	if registry.Unusable(ctx, site.Route) != nil {
-		for _, name := range []*string{&site.TLSSecret, &site.APIKeySecret, &site.CASecret} {
+func (b *boat) reachableRef(ctx context.Context) incident.DeploymentRef {
+	registry, ref := b.fleet.o.Registry, b.rec.DeploymentRef
+	if registry.Unusable(ctx, ref.Endpoint) != nil {
+		for _, name := range []*string{&ref.TLSSecret, &ref.APIKeySecret, &ref.CASecret} {
 			if *name != "" {
 				*name = b.rec.copyName(*name)
 			}
 		}
-		if registry.Unusable(ctx, site.Route) != nil {
-			return b.rec.Site
+		if registry.Unusable(ctx, ref.Endpoint) != nil {
+			return b.rec.DeploymentRef
 		}
 	}
 	if b.entry.Exists() && time.Since(b.learnt) > relearnAfter {
-		registry.Learn(site)
+		registry.Learn(ref)
 		b.learnt = time.Now()
 	}
-	return site
+	return ref
 }
 
 func (b *boat) count(ctx, callCtx context.Context, client *temporal.Client) error {

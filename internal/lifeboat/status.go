@@ -21,7 +21,7 @@ var endings = map[Ending]string{
 
 // Status returns the lifeboat as people see it.
 func (r *Record) Status() incident.Lifeboat {
-	deployments := r.Tenant + "/" + strings.Join(r.Deployments(), ", ")
+	deployments := r.K8sNamespace + "/" + strings.Join(r.Deployments(), ", ")
 	status := func(state incident.LifeboatState, sentences ...string) incident.Lifeboat {
 		return incident.Lifeboat{State: state, Detail: strings.TrimSpace(strings.Join(sentences, " "))}
 	}
@@ -66,7 +66,7 @@ func (r *Record) Status() incident.Lifeboat {
 
 // RemovalCommand removes the lifeboat's objects without the daemon.
 func (r *Record) RemovalCommand() string {
-	return advice.RemoveLifeboat(r.Tenant, Label+"="+r.ID)
+	return advice.RemoveLifeboat(r.K8sNamespace, Label+"="+r.ID)
 }
 
 // caveats words what the pods have to do without.

@@ -126,7 +126,7 @@ func (b *boat) podTrouble(ctx context.Context) string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	pods, err := b.core().Pods(b.rec.Tenant).List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID, Limit: 20})
+	pods, err := b.core().Pods(b.rec.K8sNamespace).List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID, Limit: 20})
 	if err != nil {
 		return "its pods could not be listed: " + err.Error()
 	} else if len(pods.Items) == 0 {

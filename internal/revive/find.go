@@ -23,9 +23,9 @@ type Request struct {
 	incident.Version
 	// The target's address and namespace, and the tenant, each narrow the choice unless empty.
 	incident.Target
-	// Tenant is the Kubernetes namespace that the version ran in.
-	Tenant   string
-	Replicas int32
+	// K8sNamespace is the Kubernetes namespace that the version ran in.
+	K8sNamespace string
+	Replicas     int32
 }
 
 // Revival is what runs a version again.
@@ -97,7 +97,7 @@ func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace s
 		d := t.deployment(request.Replicas)
 		revival.Deployments, needs = append(revival.Deployments, d), append(needs, requiredBy(&d.Spec.Template.Spec)...)
 	}
-	revival.Obstacles, revival.Unverified = missing(ctx, cluster, chosen[0].Tenant, needs)
+	revival.Obstacles, revival.Unverified = missing(ctx, cluster, chosen[0].K8sNamespace, needs)
 	return revival, nil
 }
 
@@ -107,11 +107,11 @@ func choose(found []template, request Request) (chosen []template, warnings []st
 		return slices.DeleteFunc(slices.Clone(from), func(t template) bool { return want != "" && of(t) != want })
 	}
 	// Any TWD can name any deployment, so another namespace's template is used only when asked for.
-	tenant := request.Tenant
-	if prefix, named := incident.DeploymentName(request.Deployment).Tenant(); named && tenant == "" {
+	tenant := request.K8sNamespace
+	if prefix, named := incident.DeploymentName(request.Deployment).K8sNamespace(); named && tenant == "" {
 		tenant = prefix
 	}
-	chosen = narrow(found, tenant, func(t template) string { return t.Tenant })
+	chosen = narrow(found, tenant, func(t template) string { return t.K8sNamespace })
 	chosen = narrow(chosen, request.Namespace, func(t template) string { return t.Namespace })
 	// An alert names one of a server's addresses, which need not be the Connection's.
 	if exact := narrow(chosen, request.Address, func(t template) string { return t.Address }); len(exact) > 0 {
@@ -129,14 +129,14 @@ func choose(found []template, request Request) (chosen []template, warnings []st
 		warnings = append(warnings, fmt.Sprintf("these workers reached Temporal at %s: check that %s is the same server", first.Address, request.Address))
 	}
 	if tenant == "" {
-		warnings = append(warnings, fmt.Sprintf("the template is that of %s in the namespace %s: check that the deployment was theirs", first.Child, first.Tenant))
+		warnings = append(warnings, fmt.Sprintf("the template is that of %s in the namespace %s: check that the deployment was theirs", first.Child, first.K8sNamespace))
 	}
 	return chosen, warnings, nil
 }
 
 // flags returns the flags that choose the template.
 func (t template) flags() string {
-	return text.Shell("--k8s-namespace", t.Tenant, "--address", t.Address, "--namespace", t.Namespace)
+	return text.Shell("--k8s-namespace", t.K8sNamespace, "--address", t.Address, "--namespace", t.Namespace)
 }
 
 func choices(templates []template) string {

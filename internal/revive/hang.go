@@ -12,7 +12,7 @@ import (
 func HangWarning(ctx context.Context, cluster *kube.Cluster, tenant, deployment string) (string, error) {
 	// The template may be another Kubernetes namespace's than the one that the deployment is named after.
 	namespaces := []string{tenant}
-	if owner, named := incident.DeploymentName(deployment).Tenant(); named && owner != tenant {
+	if owner, named := incident.DeploymentName(deployment).K8sNamespace(); named && owner != tenant {
 		namespaces = append(namespaces, owner)
 	}
 	twds, err := cluster.ListTWDs(ctx, namespaces)

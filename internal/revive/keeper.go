@@ -28,11 +28,11 @@ import (
 
 const (
 	firstRetry = 50 * time.Millisecond
-	// siteRetries is how often a child that was seen before its TWD is tried again at once.
-	siteRetries = 5
+	// targetRetries is how often a child that was seen before its TWD is tried again at once.
+	targetRetries = 5
 )
 
-var errNoSite = errors.New("the owner's target is not known")
+var errNoTarget = errors.New("the owner's target is not known")
 
 // Options connect a Keeper to the rest of the daemon.
 type Options struct {
@@ -47,7 +47,7 @@ type Options struct {
 
 // Watcher knows where each TWD points.
 type Watcher interface {
-	SiteOf(uid string) targets.Site
+	RefOf(uid string) incident.DeploymentRef
 }
 
 // Keeper stores the pod template of every child Deployment, and drops it once
@@ -155,13 +155,13 @@ func (k *Keeper) work(ctx context.Context) {
 			return
 		}
 		written, err := k.keep(ctx, name)
-		noSite := errors.Is(err, errNoSite)
-		if err == nil || (noSite && k.queue.NumRequeues(name) >= siteRetries) {
-			k.queue.Forget(name) // A resync notices when the site becomes known.
+		noTarget := errors.Is(err, errNoTarget)
+		if err == nil || (noTarget && k.queue.NumRequeues(name) >= targetRetries) {
+			k.queue.Forget(name) // A resync notices when the target becomes known.
 		} else {
 			k.queue.AddRateLimited(name)
 		}
-		if written || (err != nil && !noSite) {
+		if written || (err != nil && !noTarget) {
 			failures.Warn(ctx, k.o.Logger.With("k8s_namespace", name.Namespace, "k8s_name", name.Name), err, "could not keep a pod template; retrying")
 		}
 		k.queue.Done(name)
@@ -203,15 +203,15 @@ func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool,
 
 // recordOf returns what the store should hold for a child.
 func (k *Keeper) recordOf(c *Child) (record, error) {
-	site := k.o.Watcher.SiteOf(c.Owner.UID)
+	ref := k.o.Watcher.RefOf(c.Owner.UID)
 	// An owner reference can name the UID of another namespace's TWD.
-	if !site.Known() || site.Tenant != c.Namespace {
-		return record{}, errNoSite
+	if !ref.Known() || ref.K8sNamespace != c.Namespace {
+		return record{}, errNoTarget
 	}
 	// The template has the last word, since a TWD can be edited while its old children stay as they are.
-	site.Namespace = cmp.Or(c.envNamespace, site.Namespace)
-	site.Deployment = cmp.Or(c.envDeployment, site.Deployment)
-	r := record{Site: site, BuildID: c.BuildID, Child: c.Name, Hash: c.templateHash}
+	ref.Namespace = cmp.Or(c.envNamespace, ref.Namespace)
+	ref.Deployment = cmp.Or(c.envDeployment, ref.Deployment)
+	r := record{DeploymentRef: ref, BuildID: c.BuildID, Child: c.Name, Hash: c.templateHash}
 	if k.o.Config.Lifeboat.Enabled {
 		r.Owner, r.Created = c.Owner.UID, c.CreationTimestamp.Unix()
 	}

@@ -15,7 +15,7 @@ import (
 
 // Kept names the version of a kept template.
 type Kept struct {
-	incident.Site
+	incident.DeploymentRef
 	BuildID string
 	// Owner is the UID of the TWD that its Deployment belonged to. It is kept only while the lifeboat is on.
 	Owner string
@@ -26,7 +26,7 @@ func (k *Keeper) All() (kept []Kept, known bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, e := range k.kept {
-		kept = append(kept, Kept{e.Site, e.BuildID, e.Owner})
+		kept = append(kept, Kept{e.DeploymentRef, e.BuildID, e.Owner})
 	}
 	return kept, k.kept != nil
 }
@@ -37,7 +37,7 @@ func (k *Keeper) TargetOf(c *Child) (target incident.Target, known bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, e := range k.kept {
-		if e.Tenant == c.Namespace && e.Child == c.Name && e.Created == c.CreationTimestamp.Unix() {
+		if e.K8sNamespace == c.Namespace && e.Child == c.Name && e.Created == c.CreationTimestamp.Unix() {
 			return e.Target, true
 		}
 	}
@@ -51,7 +51,7 @@ func List(ctx context.Context, cluster kubernetes.Interface, stateNamespace stri
 		if r, err := decode(secret); err != nil {
 			unreadable = append(unreadable, err)
 		} else {
-			kept = append(kept, Kept{r.Site, r.BuildID, r.Owner})
+			kept = append(kept, Kept{r.DeploymentRef, r.BuildID, r.Owner})
 		}
 	})
 	return kept, errors.Join(append(unreadable, err)...)
@@ -60,7 +60,7 @@ func List(ctx context.Context, cluster kubernetes.Interface, stateNamespace stri
 // Revives reports whether Prepare would take the template for a version in a Temporal namespace. It
 // leaves the address out, as Prepare does: a person's way to a server is seldom the workers'.
 func (k Kept) Revives(namespace string, v incident.Version) bool {
-	return k.Namespace == namespace && k.Deployment == v.Deployment && k.BuildID == v.BuildID && !incident.DeploymentName(v.Deployment).ForeignTo(k.Tenant)
+	return k.Namespace == namespace && k.Deployment == v.Deployment && k.BuildID == v.BuildID && !incident.DeploymentName(v.Deployment).ForeignTo(k.K8sNamespace)
 }
 
 // Template is the pod of one of a version's Deployments, without the controller's labels and annotations.
@@ -71,11 +71,11 @@ type Template struct {
 	RanAt time.Time
 }
 
-// Templates returns those that ran a build in exactly the site's Kubernetes namespace, and on its target.
-func Templates(ctx context.Context, cluster kubernetes.Interface, stateNamespace string, site incident.Site, build string) (own []Template, err error) {
-	found, _, err := store{cluster.CoreV1().Secrets(stateNamespace)}.templates(ctx, incident.Version{Deployment: site.Deployment, BuildID: build})
+// Templates returns those that ran a build in exactly the deployment's Kubernetes namespace, and on its target.
+func Templates(ctx context.Context, cluster kubernetes.Interface, stateNamespace string, ref incident.DeploymentRef, build string) (own []Template, err error) {
+	found, _, err := store{cluster.CoreV1().Secrets(stateNamespace)}.templates(ctx, incident.Version{Deployment: ref.Deployment, BuildID: build})
 	for _, t := range found {
-		if t.Tenant == site.Tenant && t.Target == site.Target {
+		if t.K8sNamespace == ref.K8sNamespace && t.Target == ref.Target {
 			own = append(own, Template{Child: t.Child, Pod: *t.detachedPod(), RanAt: time.Unix(max(t.Created, t.stored.Unix()), 0)})
 		}
 	}

@@ -52,7 +52,7 @@ func (t template) deployment(replicas int32) *appsv1.Deployment {
 		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
 		// The pods' labels are not the Deployment's: a GitOps tool would take it for its own, and prune it.
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: t.Tenant, Name: strings.TrimRight(name, ".") + nameSuffix,
+			Namespace: t.K8sNamespace, Name: strings.TrimRight(name, ".") + nameSuffix,
 			Labels: selector, Annotations: map[string]string{versionAnnotation: t.version().String()},
 		},
 		Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: selector}, Template: *pod},

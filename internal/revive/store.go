@@ -21,7 +21,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
-	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
 const (
@@ -40,7 +39,7 @@ const (
 
 // record says whose a template is. Its JSON is stored.
 type record struct {
-	targets.Site
+	incident.DeploymentRef
 	BuildID string `json:"build_id"`
 	// Child is the name of the Deployment that the template came from. A version can have several.
 	Child string `json:"k8s_name"`
@@ -58,7 +57,7 @@ func (r record) version() incident.Version {
 // secretName takes in the tenant, so that a TWD which names another's
 // deployment cannot overwrite that one's template.
 func (r record) secretName() string {
-	return "pinwatch-" + recordKind + "-" + digest(r.Tenant, r.Child, r.Address, r.Namespace, r.Deployment, r.BuildID)
+	return "pinwatch-" + recordKind + "-" + digest(r.K8sNamespace, r.Child, r.Address, r.Namespace, r.Deployment, r.BuildID)
 }
 
 func versionHash(v incident.Version) string { return digest(v.Deployment, v.BuildID) }

@@ -12,7 +12,6 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/pinned"
-	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -40,11 +39,11 @@ func (e *entry) postpone(timing config.Timing) {
 
 // TornDown is told that a deployment's teardown has ended, so that its
 // templates are looked at soon. It does not block.
-func (k *Keeper) TornDown(site targets.Site) {
+func (k *Keeper) TornDown(ref incident.DeploymentRef) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, e := range k.kept {
-		if e.Deployment == site.Deployment && !e.due.IsZero() {
+		if e.Deployment == ref.Deployment && !e.due.IsZero() {
 			e.due, e.lastWait = time.Now(), 0
 		}
 	}
@@ -69,7 +68,7 @@ func (k *Keeper) scheduleSweeps() {
 
 // hasChild reports whether the Deployment that a template came from may still be there.
 func (k *Keeper) hasChild(r record) bool {
-	c, known := k.o.Children.ownedByTWD(cache.NewObjectName(r.Tenant, r.Child))
+	c, known := k.o.Children.ownedByTWD(cache.NewObjectName(r.K8sNamespace, r.Child))
 	if c == nil {
 		return !known
 	}
@@ -79,19 +78,19 @@ func (k *Keeper) hasChild(r record) bool {
 
 // sweep checks a target's templates that are due, in the turns of the rate limit that nothing else uses.
 func (k *Keeper) sweep(ctx context.Context, target incident.Target) (next time.Time) {
-	due := map[targets.Route][]*entry{}
+	due := map[incident.Endpoint][]*entry{}
 	k.mu.Lock()
 	for _, e := range k.kept {
 		if e.Target == target && e.isDue() {
-			due[e.Route] = append(due[e.Route], e)
+			due[e.Endpoint] = append(due[e.Endpoint], e)
 		}
 	}
 	k.mu.Unlock()
-	for route, entries := range due {
+	for endpoint, entries := range due {
 		slices.SortFunc(entries, func(a, b *entry) int {
 			return cmp.Or(cmp.Compare(a.Deployment, b.Deployment), cmp.Compare(a.BuildID, b.BuildID))
 		})
-		k.check(ctx, k.o.Registry.Client(route).Background(), entries)
+		k.check(ctx, k.o.Registry.Client(endpoint).Background(), entries)
 	}
 	return time.Time{}
 }

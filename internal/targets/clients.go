@@ -23,42 +23,42 @@ type configured struct {
 	secured bool
 }
 
-// routeClient is the client of one route.
-type routeClient struct {
+// endpointClient is the client of one endpoint.
+type endpointClient struct {
 	*temporal.Client
 	used time.Time
 }
 
-// Client returns the client for reading through a route: that of a configured
-// target with credentials and exactly that address and namespace, else the route's own.
-func (r *Registry) Client(route Route) *temporal.Client {
+// Client returns the client for reading through an endpoint: that of a configured
+// target with credentials and exactly that address and namespace, else the endpoint's own.
+func (r *Registry) Client(endpoint incident.Endpoint) *temporal.Client {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.client(route)
+	return r.client(endpoint)
 }
 
 // ClientToChange returns the client that may change a deployment, or nil if
 // there is none. Configured credentials change only the tenant's own
 // deployments, or a TWD could name any deployment and have pinwatch delete it.
-func (r *Registry) ClientToChange(site Site) *temporal.Client {
+func (r *Registry) ClientToChange(ref incident.DeploymentRef) *temporal.Client {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := r.securedTarget(site.Target)
+	c := r.securedTarget(ref.Target)
 	switch {
-	case c != nil && ownName(site):
+	case c != nil && ownName(ref):
 		return c.client
-	case c != nil && (secretOf(site.Route).name == "" || !r.readSecrets):
+	case c != nil && (secretOf(ref.Endpoint).name == "" || !r.readSecrets):
 		return nil
 	default:
-		return r.ownClient(site.Route)
+		return r.ownClient(ref.Endpoint)
 	}
 }
 
-func (r *Registry) client(route Route) *temporal.Client {
-	if c := r.securedTarget(route.Target); c != nil {
+func (r *Registry) client(endpoint incident.Endpoint) *temporal.Client {
+	if c := r.securedTarget(endpoint.Target); c != nil {
 		return c.client
 	}
-	return r.ownClient(route)
+	return r.ownClient(endpoint)
 }
 
 func (r *Registry) securedTarget(target incident.Target) *configured {
@@ -70,68 +70,68 @@ func (r *Registry) securedTarget(target incident.Target) *configured {
 	return nil
 }
 
-func (r *Registry) ownClient(route Route) *temporal.Client {
-	c := r.clients[route]
+func (r *Registry) ownClient(endpoint incident.Endpoint) *temporal.Client {
+	c := r.clients[endpoint]
 	if c == nil {
-		c = &routeClient{Client: r.pool.TenantClient(route.Tenant, route.Target, func(ctx context.Context) (temporal.Credentials, error) {
-			return r.routeCredentials(ctx, route, r.timing.SecretAge)
+		c = &endpointClient{Client: r.pool.TenantClient(endpoint.K8sNamespace, endpoint.Target, func(ctx context.Context) (temporal.Credentials, error) {
+			return r.endpointCredentials(ctx, endpoint, r.timing.SecretAge)
 		})}
-		r.clients[route] = c
+		r.clients[endpoint] = c
 	}
 	c.used = time.Now()
 	return c.Client
 }
 
-func (r *Registry) routeCredentials(ctx context.Context, route Route, maxAge time.Duration) (temporal.Credentials, error) {
-	refs := secretsOf(route)
+func (r *Registry) endpointCredentials(ctx context.Context, endpoint incident.Endpoint, maxAge time.Duration) (temporal.Credentials, error) {
+	refs := secretsOf(endpoint)
 	switch {
-	case route.ServiceAccountToken:
+	case endpoint.ServiceAccountToken:
 		return temporal.Credentials{}, errors.New("pinwatch does not support spec.serviceAccountToken: add this address and namespace, with credentials, under targets")
 	case len(refs) > 0 && !r.readSecrets:
 		return temporal.Credentials{}, errors.New("kubernetes.readSecrets is false: add this address and namespace, with credentials, under targets")
 	}
 	var creds temporal.Credentials
-	for _, ref := range refs {
-		usable, err := r.secrets.get(ctx, ref, route.Address, maxAge, min(maxAge, r.timing.Retry))
+	for _, needed := range refs {
+		usable, err := r.secrets.get(ctx, needed, endpoint.Address, maxAge, min(maxAge, r.timing.Retry))
 		switch {
 		case usable == nil:
 			return temporal.Credentials{}, err
-		case ref.authority:
+		case needed.authority:
 			creds.CA = slices.Concat(usable.CA, []byte("\n"), creds.CA)
 		default:
 			creds = *usable
 		}
 	}
-	creds.ServerName = route.ServerName
+	creds.ServerName = endpoint.ServerName
 	return creds, nil
 }
 
-// Unusable returns why there are no credentials to read through a route, or nil if there are some.
-func (r *Registry) Unusable(ctx context.Context, route Route) error {
-	if r.securedTarget(route.Target) != nil {
+// Unusable returns why there are no credentials to read through an endpoint, or nil if there are some.
+func (r *Registry) Unusable(ctx context.Context, endpoint incident.Endpoint) error {
+	if r.securedTarget(endpoint.Target) != nil {
 		return nil
 	}
-	_, err := r.routeCredentials(ctx, route, r.timing.SecretRefresh)
+	_, err := r.endpointCredentials(ctx, endpoint, r.timing.SecretRefresh)
 	return err
 }
 
-// LoadSecret reads a route's Secrets unless they were read lately, so that they are in
+// LoadSecret reads an endpoint's Secrets unless they were read lately, so that they are in
 // memory before they can be deleted. It returns what is wrong with them now.
-func (r *Registry) LoadSecret(ctx context.Context, site Site) error {
-	if !r.needsSecret(site) {
+func (r *Registry) LoadSecret(ctx context.Context, ref incident.DeploymentRef) error {
+	if !r.needsSecret(ref) {
 		return nil
 	}
 	var errs []error
-	for _, ref := range secretsOf(site.Route) {
-		_, err := r.secrets.get(ctx, ref, site.Address, r.timing.SecretRefresh, r.timing.Retry)
+	for _, needed := range secretsOf(ref.Endpoint) {
+		_, err := r.secrets.get(ctx, needed, ref.Address, r.timing.SecretRefresh, r.timing.Retry)
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
 
-func (r *Registry) needsSecret(site Site) bool {
-	covered := r.securedTarget(site.Target) != nil && ownName(site)
-	return r.readSecrets && len(secretsOf(site.Route)) > 0 && !covered
+func (r *Registry) needsSecret(ref incident.DeploymentRef) bool {
+	covered := r.securedTarget(ref.Target) != nil && ownName(ref)
+	return r.readSecrets && len(secretsOf(ref.Endpoint)) > 0 && !covered
 }
 
 // fileCredentials reads the files at every call, so a rotation needs no restart.

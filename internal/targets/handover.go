@@ -30,8 +30,8 @@ func (r *Registry) beginTerm() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.inherited = maps.Clone(r.recorded)
-	for _, site := range r.sites {
-		delete(r.inherited, site.Target)
+	for _, ref := range r.refs {
+		delete(r.inherited, ref.Target)
 	}
 }
 

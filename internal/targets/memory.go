@@ -81,12 +81,12 @@ func (m *Memory) Run(ctx context.Context) {
 
 // Vacate notes queues that a teardown handed to unversioned workers. It tries
 // to store them before it returns; if that fails, Run does.
-func (m *Memory) Vacate(ctx context.Context, site Site, queues []incident.Queue) {
+func (m *Memory) Vacate(ctx context.Context, ref incident.DeploymentRef, queues []incident.Queue) {
 	r := m.registry
 	r.mu.Lock()
-	r.learn(site)
+	r.learn(ref)
 	for _, q := range queues {
-		r.known[site.Target].vacate(incident.Vacated{Queue: q, Deployment: site.Deployment, Since: time.Now().UTC()})
+		r.known[ref.Target].vacate(incident.Vacated{Queue: q, Deployment: ref.Deployment, Since: time.Now().UTC()})
 	}
 	r.mu.Unlock()
 	if m.mu.TryLock() { // With many teardowns at once, none queues behind the others' writes.
@@ -174,8 +174,8 @@ func (m *Memory) adopt(records map[string]record) (expired []incident.Target) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, stored := range records {
-		stored.Routes = slices.DeleteFunc(stored.Routes, func(route Route) bool { return !kube.InScope(r.namespaces, route.Tenant) })
-		if len(stored.Routes) == 0 {
+		stored.Endpoints = slices.DeleteFunc(stored.Endpoints, func(endpoint incident.Endpoint) bool { return !kube.InScope(r.namespaces, endpoint.K8sNamespace) })
+		if len(stored.Endpoints) == 0 {
 			continue // It belongs to namespaces that are no longer watched.
 		}
 		m.stored[stored.Target] = stored
@@ -197,9 +197,9 @@ func (m *Memory) age() (keep map[incident.Target]record, drop []incident.Target)
 	r := m.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	live := map[incident.Target][]Route{}
-	for _, site := range r.sites {
-		live[site.Target] = append(live[site.Target], site.Route)
+	live := map[incident.Target][]incident.Endpoint{}
+	for _, ref := range r.refs {
+		live[ref.Target] = append(live[ref.Target], ref.Endpoint)
 	}
 	keep = map[incident.Target]record{}
 	for target, rec := range r.known {

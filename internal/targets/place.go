@@ -19,10 +19,10 @@ const (
 // PlaceOf compares a TWD's Temporal namespace with a target's, by ID where their addresses differ:
 // two servers can each have a namespace of one name. The Connection may be nil. It makes no call.
 func (r *Registry) PlaceOf(t *kube.TWD, c *kube.Connection, target incident.Target) Place {
-	own := RouteOf(t, c).Target
+	own := EndpointOf(t, c).Target
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if last := r.sites[string(t.UID)]; own.Address == "" && last.Namespace == t.TemporalNamespace {
+	if last := r.refs[string(t.UID)]; own.Address == "" && last.Namespace == t.TemporalNamespace {
 		own = last.Target
 	}
 	if own == target {
@@ -54,8 +54,8 @@ func (r *Registry) namespaceID(target incident.Target) string {
 		}
 	}
 	if rec := r.known[target]; rec != nil {
-		for _, route := range rec.Routes {
-			if c := r.clients[route]; c != nil && c.KnownNamespaceID() != "" {
+		for _, endpoint := range rec.Endpoints {
+			if c := r.clients[endpoint]; c != nil && c.KnownNamespaceID() != "" {
 				return c.KnownNamespaceID()
 			}
 		}

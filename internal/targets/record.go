@@ -12,9 +12,9 @@ const recordKind = "target"
 
 // These bounds keep a record far below a ConfigMap's 1 MiB. The oldest go first.
 const (
-	maxRoutes  = 100
-	maxRenamed = 1000
-	maxVacated = 1000
+	maxEndpoints = 100
+	maxRenamed   = 1000
+	maxVacated   = 1000
 	// maxQueueBytes bounds the queues that scans have seen.
 	maxQueueBytes = 256 << 10
 )
@@ -22,8 +22,8 @@ const (
 // record is a discovered target, as the ledger remembers it.
 type record struct {
 	incident.Target
-	// Routes are those of its TWDs, or of the last ones that it had.
-	Routes []Route `json:"routes"`
+	// Endpoints are those of its TWDs, or of the last ones that it had.
+	Endpoints []incident.Endpoint `json:"routes"`
 	// Renamed lists the deployments whose names do not start with their TWD's namespace.
 	Renamed []string           `json:"renamed_deployments,omitempty"`
 	Vacated []incident.Vacated `json:"vacated_queues,omitempty"`
@@ -45,14 +45,14 @@ func (r *record) id() string { return incident.Hash(r.Address, r.Namespace) }
 
 func (r *record) clone() record {
 	c := *r
-	c.Routes, c.Renamed, c.Vacated = slices.Clone(r.Routes), slices.Clone(r.Renamed), slices.Clone(r.Vacated)
+	c.Endpoints, c.Renamed, c.Vacated = slices.Clone(r.Endpoints), slices.Clone(r.Renamed), slices.Clone(r.Vacated)
 	return c
 }
 
-func (r *record) add(site Site) {
-	r.Routes = appendNew(r.Routes, site.Route, maxRoutes)
-	if !ownName(site) {
-		r.Renamed = appendNew(r.Renamed, site.Deployment, maxRenamed)
+func (r *record) add(ref incident.DeploymentRef) {
+	r.Endpoints = appendNew(r.Endpoints, ref.Endpoint, maxEndpoints)
+	if !ownName(ref) {
+		r.Renamed = appendNew(r.Renamed, ref.Deployment, maxRenamed)
 	}
 	r.UnusedSince = time.Time{}
 }
@@ -79,8 +79,8 @@ func (r *record) setQueues(queues []incident.Vacated) {
 
 // merge adds what the ledger holds to what this process has seen.
 func (r *record) merge(stored record) {
-	for _, route := range stored.Routes {
-		r.Routes = appendNew(r.Routes, route, maxRoutes)
+	for _, endpoint := range stored.Endpoints {
+		r.Endpoints = appendNew(r.Endpoints, endpoint, maxEndpoints)
 	}
 	renamed := r.Renamed
 	r.Renamed = slices.Clone(stored.Renamed)
@@ -95,27 +95,27 @@ func (r *record) merge(stored record) {
 	}
 }
 
-// addedTo returns a copy whose routes only add to the stored ones, so that a
+// addedTo returns a copy whose endpoints only add to the stored ones, so that a
 // restart which has seen just some of the TWDs has nothing to write.
 func (r *record) addedTo(stored record) record {
 	c := r.clone()
-	c.Routes = slices.Clone(stored.Routes)
-	for _, route := range r.Routes {
-		if len(c.Routes) < maxRoutes {
-			c.Routes = appendNew(c.Routes, route, maxRoutes)
+	c.Endpoints = slices.Clone(stored.Endpoints)
+	for _, endpoint := range r.Endpoints {
+		if len(c.Endpoints) < maxEndpoints {
+			c.Endpoints = appendNew(c.Endpoints, endpoint, maxEndpoints)
 		}
 	}
 	return c
 }
 
 // age brings the record up to date, and reports whether to keep it. live holds
-// the routes of the target's TWDs, and needed says that runs are stranded there.
-func (r *record) age(now time.Time, live []Route, needed bool) bool {
+// the endpoints of the target's TWDs, and needed says that runs are stranded there.
+func (r *record) age(now time.Time, live []incident.Endpoint, needed bool) bool {
 	r.Vacated = slices.DeleteFunc(r.Vacated, func(v incident.Vacated) bool { return now.Sub(v.Since) > Retention })
 	if len(live) > 0 {
-		slices.SortFunc(live, compareRoutes)
+		slices.SortFunc(live, compareEndpoints)
 		live = slices.Compact(live)
-		r.Routes = live[:min(len(live), maxRoutes)]
+		r.Endpoints = live[:min(len(live), maxEndpoints)]
 	}
 	switch {
 	case len(live) > 0 || needed:

@@ -45,10 +45,10 @@ type Registry struct {
 	discovered  func(incident.Target)
 
 	mu sync.Mutex
-	// sites holds the site of each TWD, by UID.
-	sites   map[string]Site
+	// refs holds the deployment of each TWD, by UID.
+	refs    map[string]incident.DeploymentRef
 	known   map[incident.Target]*record
-	clients map[Route]*routeClient
+	clients map[incident.Endpoint]*endpointClient
 	// recorded holds the known targets that the ledger has spoken of since their newest TWD appeared.
 	// inherited holds those of them that were unused when the term began, until the ledger has been read.
 	recorded, inherited map[incident.Target]bool
@@ -65,10 +65,10 @@ func New(cfg config.Config, cluster kubernetes.Interface, pool *temporal.Pool, h
 		readSecrets: cfg.Kubernetes.ReadSecrets,
 		timing:      cfg.Timing(),
 		discovered:  hooks.Discovered,
-		sites:       map[string]Site{},
+		refs:        map[string]incident.DeploymentRef{},
 		known:       map[incident.Target]*record{},
 		recorded:    map[incident.Target]bool{},
-		clients:     map[Route]*routeClient{},
+		clients:     map[incident.Endpoint]*endpointClient{},
 		changed:     retry.NewWake(),
 	}
 	for _, t := range cfg.Targets {
@@ -82,39 +82,39 @@ func New(cfg config.Config, cluster kubernetes.Interface, pool *temporal.Pool, h
 	return r
 }
 
-// Set says where the TWD with this UID lives now; an unknown route means nowhere.
-func (r *Registry) Set(uid string, site Site) {
+// Set says where the TWD with this UID lives now; an unknown endpoint means nowhere.
+func (r *Registry) Set(uid string, ref incident.DeploymentRef) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sites[uid] == site {
+	if r.refs[uid] == ref {
 		return
 	}
-	delete(r.sites, uid)
-	if site.Known() {
-		r.sites[uid] = site
-		delete(r.recorded, site.Target)
-		r.learn(site)
+	delete(r.refs, uid)
+	if ref.Known() {
+		r.refs[uid] = ref
+		delete(r.recorded, ref.Target)
+		r.learn(ref)
 	}
 	r.wake()
 }
 
-// Learn makes a site's target known, as for a TWD that is already gone.
-func (r *Registry) Learn(site Site) {
+// Learn makes a deployment's target known, as for a TWD that is already gone.
+func (r *Registry) Learn(ref incident.DeploymentRef) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.learn(site)
+	r.learn(ref)
 	r.wake()
 }
 
-func (r *Registry) learn(site Site) {
-	rec := r.known[site.Target]
+func (r *Registry) learn(ref incident.DeploymentRef) {
+	rec := r.known[ref.Target]
 	if rec == nil {
-		rec = &record{Target: site.Target}
-		r.known[site.Target] = rec
-		defer r.announce(site.Target)
+		rec = &record{Target: ref.Target}
+		r.known[ref.Target] = rec
+		defer r.announce(ref.Target)
 	}
-	rec.add(site)
-	delete(r.inherited, site.Target)
+	rec.add(ref)
+	delete(r.inherited, ref.Target)
 }
 
 func (r *Registry) announce(target incident.Target) {
@@ -150,8 +150,8 @@ func (r *Registry) List() []Entry {
 		entries = append(entries, Entry{Target: c.target, Clients: []*temporal.Client{c.client}})
 	}
 	deployments := map[incident.Target][]string{}
-	for _, site := range r.sites {
-		deployments[site.Target] = append(deployments[site.Target], site.Deployment)
+	for _, ref := range r.refs {
+		deployments[ref.Target] = append(deployments[ref.Target], ref.Deployment)
 	}
 	byName := func(a, b incident.Target) int { return cmp.Compare(a.String(), b.String()) }
 	for _, target := range slices.SortedFunc(maps.Keys(r.known), byName) {
@@ -161,16 +161,16 @@ func (r *Registry) List() []Entry {
 			i, entries = len(entries), append(entries, Entry{Target: target, Covers: r.covers(rec)})
 		}
 		entries[i].Vacated, entries[i].Deployments = slices.Concat(rec.Vacated, rec.Queues), deployments[target]
-		entries[i].Clients = r.appendClients(entries[i].Clients, rec.Routes)
+		entries[i].Clients = r.appendClients(entries[i].Clients, rec.Endpoints)
 	}
 	return entries
 }
 
-// SiteOf returns the site of the existing TWD with a UID, if it is known.
-func (r *Registry) SiteOf(uid string) Site {
+// RefOf returns the deployment of the existing TWD with a UID, if it is known.
+func (r *Registry) RefOf(uid string) incident.DeploymentRef {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.sites[uid]
+	return r.refs[uid]
 }
 
 // ListPinned calls each for up to limit of a version's open pinned runs.
@@ -199,19 +199,19 @@ func (r *Registry) Reader(ctx context.Context, target incident.Target) (*tempora
 	return clients[len(clients)-1], nil
 }
 
-// appendClients adds a client for each route that could differ in its rights.
-func (r *Registry) appendClients(clients []*temporal.Client, routes []Route) []*temporal.Client {
-	anonymous := map[Route]bool{}
+// appendClients adds a client for each endpoint that could differ in its rights.
+func (r *Registry) appendClients(clients []*temporal.Client, endpoints []incident.Endpoint) []*temporal.Client {
+	anonymous := map[incident.Endpoint]bool{}
 	configured := len(clients) > 0
-	for _, route := range routes {
-		if secretOf(route).name == "" {
-			transport := transportOf(route)
-			if anonymous[transport] || (configured && transport == Route{Target: route.Target}) {
+	for _, endpoint := range endpoints {
+		if secretOf(endpoint).name == "" {
+			transport := transportOf(endpoint)
+			if anonymous[transport] || (configured && transport == incident.Endpoint{Target: endpoint.Target}) {
 				continue
 			}
 			anonymous[transport] = true
 		}
-		if c := r.client(route); !slices.Contains(clients, c) {
+		if c := r.client(endpoint); !slices.Contains(clients, c) {
 			clients = append(clients, c)
 		}
 	}
@@ -224,7 +224,7 @@ func (r *Registry) covers(rec *record) func(string) bool {
 	}
 	renamed := slices.Clone(rec.Renamed)
 	return func(deployment string) bool {
-		tenant, found := incident.DeploymentName(deployment).Tenant()
+		tenant, found := incident.DeploymentName(deployment).K8sNamespace()
 		return (found && kube.InScope(r.namespaces, tenant)) || slices.Contains(renamed, deployment)
 	}
 }
@@ -250,10 +250,10 @@ func (r *Registry) Run(ctx context.Context, expiries func(map[incident.Target]ti
 
 func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
 	r.mu.Lock()
-	routes := map[Route]bool{}
-	for _, site := range r.sites {
-		if r.needsSecret(site) {
-			routes[site.Route] = true
+	endpoints := map[incident.Endpoint]bool{}
+	for _, ref := range r.refs {
+		if r.needsSecret(ref) {
+			endpoints[ref.Endpoint] = true
 		}
 	}
 	r.mu.Unlock()
@@ -264,9 +264,9 @@ func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
 			expiries[target] = at
 		}
 	}
-	for route := range routes {
-		creds, err := r.routeCredentials(ctx, route, r.timing.SecretRefresh)
-		note(route.Target, creds, err)
+	for endpoint := range endpoints {
+		creds, err := r.endpointCredentials(ctx, endpoint, r.timing.SecretRefresh)
+		note(endpoint.Target, creds, err)
 	}
 	for _, c := range r.configured {
 		creds, err := c.source(ctx)
@@ -279,10 +279,10 @@ func (r *Registry) refresh(ctx context.Context) map[incident.Target]time.Time {
 func (r *Registry) closeClients(before time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for route, c := range r.clients {
-		if rec := r.known[route.Target]; c.used.Before(before) && (rec == nil || !slices.Contains(rec.Routes, route)) {
+	for endpoint, c := range r.clients {
+		if rec := r.known[endpoint.Target]; c.used.Before(before) && (rec == nil || !slices.Contains(rec.Endpoints, endpoint)) {
 			c.Close()
-			delete(r.clients, route)
+			delete(r.clients, endpoint)
 		}
 	}
 }

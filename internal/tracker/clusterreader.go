@@ -95,7 +95,7 @@ func (r ClusterReader) CachedSituation(f incident.Finding) *incident.Situation {
 			s.Phase, s.ByController = incident.Deleting, t.Has(kube.ControllerFinalizer)
 		}
 	}
-	if tenant, prefixed := name.Tenant(); s.Namespace == "" && prefixed && kube.InScope(r.Config.Namespaces, tenant) {
+	if tenant, prefixed := name.K8sNamespace(); s.Namespace == "" && prefixed && kube.InScope(r.Config.Namespaces, tenant) {
 		s.Namespace = tenant
 	}
 	return s

@@ -66,7 +66,7 @@ func (n *Notifier) Test(ctx context.Context) error {
 
 // route returns an incident's channel, and whom to mention while it, or its lifeboat, needs a person.
 func (n *Notifier) route(i *incident.Incident) (channel, mention string) {
-	namespace, _ := incident.DeploymentName(i.Deployment).Tenant()
+	namespace, _ := incident.DeploymentName(i.Deployment).K8sNamespace()
 	if i.Object != nil {
 		namespace = i.Object.Namespace
 	}

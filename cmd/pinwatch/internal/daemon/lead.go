@@ -99,9 +99,9 @@ func (d *daemon) lead(ctx context.Context) {
 	reconcile.All(ctx, loops...)
 }
 
-func (l *leader) tornDown(site targets.Site) {
-	l.scans.Trigger(site.Target)
-	l.templates.TornDown(site)
+func (l *leader) tornDown(ref incident.DeploymentRef) {
+	l.scans.Trigger(ref.Target)
+	l.templates.TornDown(ref)
 }
 
 func (l *leader) scanned(ctx context.Context, scan incident.Scan) {

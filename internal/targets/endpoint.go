@@ -14,14 +14,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 )
 
-// These are declared where code without a client can use them.
-type (
-	// Route is how one Kubernetes namespace reaches a target.
-	Route = incident.Route
-	// Site is one deployment on one target.
-	Site = incident.Site
-)
-
 // Address returns the address that a Connection names, or what is wrong with the Connection.
 func Address(c *kube.Connection) (string, error) {
 	if c.Malformed != "" {
@@ -45,55 +37,57 @@ func Address(c *kube.Connection) (string, error) {
 	return address, nil
 }
 
-// RouteOf returns the route of a TWD through its Connection. It is unknown if
+// EndpointOf returns the endpoint of a TWD through its Connection. It is unknown if
 // the Connection is nil, or either of them is malformed.
-func RouteOf(t *kube.TWD, c *kube.Connection) Route {
+func EndpointOf(t *kube.TWD, c *kube.Connection) incident.Endpoint {
 	if c == nil || t.Malformed != "" {
-		return Route{}
+		return incident.Endpoint{}
 	}
 	address, err := Address(c)
 	if err != nil {
-		return Route{}
+		return incident.Endpoint{}
 	}
-	return Route{
-		Target: incident.Target{Address: address, Namespace: t.TemporalNamespace},
-		Tenant: t.Namespace, ServerName: c.ServerName,
+	return incident.Endpoint{
+		Target:       incident.Target{Address: address, Namespace: t.TemporalNamespace},
+		K8sNamespace: t.Namespace, ServerName: c.ServerName,
 		TLSSecret: c.TLSSecret, APIKeySecret: c.APIKeySecret, APIKeyKey: c.APIKeyKey,
 		CASecret: c.CASecret, ServiceAccountToken: c.ServiceAccountToken,
 	}
 }
 
 // secretOf names the credentials. Its name is empty if there are none.
-func secretOf(r Route) secretRef {
-	return secretRef{namespace: r.Tenant, name: cmp.Or(r.TLSSecret, r.APIKeySecret), apiKeyKey: r.APIKeyKey}
+func secretOf(r incident.Endpoint) secretRef {
+	return secretRef{namespace: r.K8sNamespace, name: cmp.Or(r.TLSSecret, r.APIKeySecret), apiKeyKey: r.APIKeyKey}
 }
 
-// secretsOf names every Secret that the route needs.
-func secretsOf(r Route) []secretRef {
+// secretsOf names every Secret that the endpoint needs.
+func secretsOf(r incident.Endpoint) []secretRef {
 	var refs []secretRef
-	if ref := secretOf(r); ref.name != "" {
-		refs = append(refs, ref)
+	if needed := secretOf(r); needed.name != "" {
+		refs = append(refs, needed)
 	}
 	if r.CASecret != "" {
-		refs = append(refs, secretRef{namespace: r.Tenant, name: r.CASecret, authority: true})
+		refs = append(refs, secretRef{namespace: r.K8sNamespace, name: r.CASecret, authority: true})
 	}
 	return refs
 }
 
-// transportOf is what tells apart two routes to one target that have no credentials.
-func transportOf(r Route) Route {
+// transportOf is what tells apart two endpoints to one target that have no credentials.
+func transportOf(r incident.Endpoint) incident.Endpoint {
 	if r.CASecret == "" {
-		r.Tenant = ""
+		r.K8sNamespace = ""
 	}
 	return r
 }
 
-func compareRoutes(a, b Route) int {
+func compareEndpoints(a, b incident.Endpoint) int {
 	return cmp.Or(
-		cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(secretOf(a).name, secretOf(b).name),
+		cmp.Compare(a.K8sNamespace, b.K8sNamespace), cmp.Compare(secretOf(a).name, secretOf(b).name),
 		cmp.Compare(a.APIKeyKey, b.APIKeyKey), cmp.Compare(a.ServerName, b.ServerName), cmp.Compare(a.CASecret, b.CASecret),
 		cmp.Compare(strconv.FormatBool(a.ServiceAccountToken), strconv.FormatBool(b.ServiceAccountToken)),
 	)
 }
 
-func ownName(s Site) bool { return incident.DeploymentName(s.Deployment).BelongsTo(s.Tenant) }
+func ownName(s incident.DeploymentRef) bool {
+	return incident.DeploymentName(s.Deployment).BelongsTo(s.K8sNamespace)
+}

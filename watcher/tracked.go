@@ -3,19 +3,19 @@ package watcher
 import (
 	"slices"
 
+	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
-	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
-// SiteOf returns the site of the TWD with a UID. It is unknown until the TWD
+// RefOf returns the deployment of the TWD with a UID. It is unknown until the TWD
 // has been seen with its Connection, and again once its deletion is dealt with.
-func (w *Watcher) SiteOf(uid string) targets.Site {
+func (w *Watcher) RefOf(uid string) incident.DeploymentRef {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if entry := w.tracked[uid]; entry != nil {
-		return entry.subject.Site
+		return entry.subject.DeploymentRef
 	}
-	return targets.Site{}
+	return incident.DeploymentRef{}
 }
 
 // CaughtUp reports whether the registry has been told of every TWD. With
