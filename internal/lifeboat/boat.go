@@ -4,25 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net/http"
-	"strconv"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/ledger"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
-	"github.com/pinwatch/pinwatch/internal/text"
 )
-
-// maxDetail bounds what the API server or a pod gets to say in a record.
-const maxDetail = 600
 
 // errLater leaves a step that asks Temporal to a later pass.
 var errLater = errors.New("not in this pass")
@@ -172,145 +164,6 @@ func (b *boat) advance(ctx context.Context) facts {
 		}
 	}
 	return b.facts()
-}
-
-func (b *boat) do(ctx context.Context, s step) error {
-	switch s {
-	case store:
-		b.begin()
-		return b.write(ctx)
-	case build:
-		return b.build(ctx)
-	case launch:
-		return b.launch(ctx)
-	case keepAccounts:
-		return b.keepAccounts(ctx)
-	case standBy:
-		return b.scaleDown(ctx, Standby)
-	case windDown:
-		err := b.scaleDown(ctx, Retiring)
-		b.runs.settleAgain()
-		return err
-	case end:
-		ending := b.facts().ending()
-		b.rec.enter(Removing)
-		b.rec.Ending, b.rec.GetsNewWork, b.wanted = ending, false, false
-		b.pollers.distrust()
-		return nil
-	case remove:
-		return b.remove(ctx)
-	case restart:
-		b.begin()
-		b.unrouted = false
-		clear(b.tried)
-		return nil
-	case closeRecord:
-		return b.erase(ctx)
-	}
-	return fmt.Errorf("unknown step %q", s)
-}
-
-func (b *boat) launch(ctx context.Context) error {
-	if err := b.keepAccounts(ctx); err != nil {
-		return err
-	}
-	if err := b.scale(ctx, b.fleet.o.Config.Lifeboat.Replicas); err != nil {
-		return err
-	}
-	b.tried[keepAccounts] = true
-	b.rec.Launches++
-	b.rec.enter(Launched)
-	b.pollers.launched()
-	b.announce(ctx, incident.EventLifeboatLaunched, strconv.Itoa(b.rec.Launches))
-	return nil
-}
-
-// scaleDown stores the phase first: after a crash, a launched lifeboat at zero replicas would pass for a person's wish.
-func (b *boat) scaleDown(ctx context.Context, phase Phase) error {
-	if b.rec.Phase == Launched || b.rec.Phase == Retiring {
-		b.rec.enter(phase)
-	}
-	b.pollers.distrust()
-	if err := b.save(ctx); err != nil {
-		return err
-	}
-	return b.scale(ctx, 0)
-}
-
-func (b *boat) remove(ctx context.Context) error {
-	if err := b.save(ctx); err != nil {
-		return err
-	}
-	if b.lost.Reason == "" {
-		if err := b.removeObjects(ctx); err != nil {
-			return err
-		}
-	}
-	b.announce(ctx, incident.EventLifeboatRetired)
-	b.rec.enter(Removed)
-	b.rec.Objects, b.rec.Caveats = nil, ""
-	clear(b.owned)
-	return nil
-}
-
-// begin keeps the record's accounts, which may be all that is left of theirs.
-func (b *boat) begin() {
-	b.rec.Progress = Progress{KeepVersion: b.rec.KeepVersion, Manual: b.rec.Manual, GetsNewWork: b.rec.GetsNewWork}
-	b.rec.Created, b.cleanup = time.Now().UTC(), cleanupState{}
-	b.rec.enter(Pending)
-	b.pollers.distrust()
-}
-
-// noteOutcome logs a step's error. What keeps the lifeboat from starting becomes its failure instead: at once if
-// trying again cannot mend it, and otherwise when it has lasted.
-func (b *boat) noteOutcome(ctx context.Context, s step, err error) {
-	if (s != build && s != launch) || ctx.Err() != nil || b.stale {
-		b.warn(ctx, s, err)
-		return
-	}
-	failure, isFailure := errors.AsType[Failure](err)
-	// One refusal proves little: an object that "already exists" may come from an earlier try that timed out.
-	b.refused = isFailure || (isRefusal(err) && b.rec.Failure.Reason == refused)
-	mayPass := !isFailure && !isRefusal(err)
-	if err == nil {
-		b.failingSince = time.Time{}
-	} else if b.failingSince.IsZero() {
-		b.failingSince = time.Now()
-	}
-	if err == nil || (mayPass && time.Since(b.failingSince) < b.fleet.timing.LifeboatStart) {
-		b.warn(ctx, s, err)
-		return
-	}
-	if !isFailure {
-		failure = Failure{refused, err.Error()}
-	}
-	b.problem = cmp.Or(b.problem, err)
-	b.fail(ctx, failure)
-}
-
-func (b *boat) warn(ctx context.Context, s step, err error) {
-	b.problem = cmp.Or(b.problem, err)
-	b.failures.Warn(ctx, b.log(), err, "lifeboat step failed; retrying", "step", s)
-}
-
-func isRefusal(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && (status.ErrStatus.Code == http.StatusForbidden || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsAlreadyExists(err))
-}
-
-// fail is news only when the reason changes.
-func (b *boat) fail(ctx context.Context, failure Failure) {
-	failure.Detail = text.Truncate(failure.Detail, maxDetail)
-	news := failure.Reason != b.rec.Failure.Reason
-	if news || incident.Gist(failure.Detail) != incident.Gist(b.rec.Failure.Detail) {
-		b.rec.Failure, b.rec.Polling = failure, false
-	}
-	if news {
-		if b.pollers.served = false; failure.Reason == namespaceGone {
-			b.pollers.distrust()
-		}
-		b.announce(ctx, incident.EventLifeboatFailed, strconv.Itoa(b.rec.Sequence))
-	}
 }
 
 func (b *boat) log() *slog.Logger {
