@@ -44,11 +44,18 @@ func TestLifeboatKeepsItsVersionThroughAnUninstallUnderAnotherAddress(t *testing
 	again.Uninstall()
 	r.d.WaitEvent("PinnedExecutionsAtRisk", "temporal_address", alias.Address)
 	waitPasses(alias)
+	// A scan learns the ID, and the lifeboats have passes before the teardown counts again.
+	letLifeboatCount := r.proxy.Fail(harness.Method("CountWorkflowExecutions"))
+	letTeardownOn := alias.Fail(harness.Method("DescribeWorkerDeployment"))
 	mend()
+	alias.WaitCalls(alias.Count(harness.Method("DescribeNamespace"))+1, harness.Method("DescribeNamespace"))
+	waitPasses(alias)
+	letTeardownOn()
 
 	ended := func() []harness.Record { return r.d.Events("TeardownSkipped", "temporal_address", alias.Address) }
 	harness.Eventually(t, "the second teardown to end", func() bool { return len(ended())+len(r.d.Events("LifeboatFailed")) > 0 })
 	require.Empty(t, r.d.Events("LifeboatFailed"))
+	letLifeboatCount()
 	assert.Equal(t, "Lifeboat", ended()[0].Str("reason"))
 	assert.Empty(t, r.d.Events("PinnedExecutionsStranded"))
 	assert.Len(t, recordsOfKind(r.Fixture, "lifeboat"), 1)

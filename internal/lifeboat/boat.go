@@ -90,6 +90,7 @@ func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) er
 	if !b.entry.Exists() && !b.wanted {
 		return true
 	}
+	b.rec.TemporalNamespaceID = b.namespaceID()
 	err = b.observe(ctx)
 	b.observed = err == nil
 	b.warn(ctx, "read the cluster", err)

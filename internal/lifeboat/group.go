@@ -192,9 +192,9 @@ func (g *Group) find(ref incident.DeploymentRef, build string) (found *boat, dou
 		case b.rec.BuildID != build || b.rec.Namespace != ref.Namespace:
 		case b.rec.Target == ref.Target:
 			return b, nil
-		case namespaceID == "":
+		case namespaceID == "" || b.namespaceID() == "":
 			doubt = errUnplaced
-		case b.rec.IncidentID == incident.ID(incident.AtRisk, namespaceID, b.rec.Version()):
+		case namespaceID == b.namespaceID():
 			found = b
 		}
 	}

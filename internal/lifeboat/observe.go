@@ -1,6 +1,7 @@
 package lifeboat
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -113,7 +114,12 @@ func (b *boat) orphanIsElsewhere(child *revive.Child) (elsewhere, known bool) {
 		return false, known
 	}
 	id := b.fleet.o.Registry.KnownNamespaceID(target)
-	return id == "" || id != b.fleet.o.Registry.KnownNamespaceID(b.rec.Target), true
+	return id == "" || id != b.namespaceID(), true
+}
+
+// namespaceID returns that of the lifeboat's Temporal namespace, or "" if it has never been learnt.
+func (b *boat) namespaceID() string {
+	return cmp.Or(b.fleet.o.Registry.KnownNamespaceID(b.rec.Target), b.rec.TemporalNamespaceID)
 }
 
 func (b *boat) placeOf(t *kube.TWD) targets.Place {

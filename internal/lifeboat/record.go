@@ -30,6 +30,8 @@ type Record struct {
 	incident.DeploymentRef
 	BuildID    string `json:"build_id"`
 	IncidentID string `json:"incident_id"`
+	// TemporalNamespaceID tells the version from a namesake, and finds it under another address. It is empty until it is known.
+	TemporalNamespaceID string `json:"temporal_namespace_id,omitempty"`
 	// Object is the TWD that the version belonged to. It has no deletion time if only the version's Deployments were removed.
 	Object  incident.Object `json:"object"`
 	Created time.Time       `json:"created"`
