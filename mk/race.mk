@@ -3,8 +3,8 @@ RACE_CI_NAMES := UninstallReportsPinnedRunsToEverySinkAndCleansUp ThreeTWDsAndTh
 	DeletionByTheControllerIsReportedWithNoWrite StandbyTakesOverMidTeardownAndNothingIsToldTwice \
 	BlockedStdoutReleasesTheTWDAndKeepsItsVersion IncidentThatCameAndWentDuringASinkOutageArrives \
 	TwoAddressesOfOneNamespaceGiveOneTargetAndOneAlert DaemonsFirstScanFindsExactlyTheRunsStrandedBeforeItStarted
-# The race detector cannot start under this test's limit on memory.
-RACE_UNFIT := TestRunRefusesAHugeConfigUnderAMemoryCap
+# The race detector cannot start under these tests' limit on memory.
+RACE_UNFIT := TestRunRefusesAHugeConfigUnderAMemoryCap|TestHugeSettingsAreRefusedUnderAMemoryCap
 
 .PHONY: test-race test-race-ci
 
@@ -12,7 +12,7 @@ RACE_UNFIT := TestRunRefusesAHugeConfigUnderAMemoryCap
 RACE_TEST = PINWATCH_TEST_RACE=1 $(GO) test -count=1 -timeout 90m -parallel $(PARALLEL)
 
 test-race: ## Run both tiers of black-box tests on a binary with the race detector; any report fails its test
-	@$(RACE_TEST) -skip '^$(RACE_UNFIT)$$' $(TESTFLAGS) ./tests
+	@$(RACE_TEST) -skip '^($(RACE_UNFIT))$$' $(TESTFLAGS) ./tests
 
 test-race-ci: ## Run the part of test-race that CI runs
 	@$(call require_tests,mk/race.mk,$(RACE_CI_NAMES:%=Test%))

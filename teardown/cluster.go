@@ -201,6 +201,17 @@ func (j *job) clusterFacts(s sighting) deletion.Cluster {
 		twin := factsOf(t)
 		twin.DrainsLonger = j.drainsLonger(t)
 		c.Twins = append(c.Twins, twin)
+		if s.own != nil && t.Terminating() {
+			j.deletedWith[string(t.UID)] = true
+		}
+	}
+	// The teardowns of one key take turns, so a twin's may have let it go before this one first looked.
+	for _, other := range j.e.jobsOf(j.key) {
+		if other.deletedWith[j.uid] && other.presence != deletion.Held {
+			twin := factsOf(other.last)
+			twin.DrainsLonger = other.rec.Begun && other.rec.Skip == "" && other.rec.Target == j.rec.Target
+			c.Twins = append(c.Twins, twin)
+		}
 	}
 	return c
 }

@@ -207,6 +207,13 @@ func (e *Engine) isAlone(j *job) bool {
 	return e.listed
 }
 
+// jobsOf is for the key's own passes.
+func (e *Engine) jobsOf(key lifeboat.Key) []*job {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Clone(e.work[key].jobs)
+}
+
 func (e *Engine) inScope(namespace string) bool {
 	return kube.InScope(e.o.Config.Kubernetes.Namespaces, namespace)
 }

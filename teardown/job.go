@@ -37,6 +37,8 @@ type job struct {
 	// last is the TWD as last seen, and twd the same while it exists.
 	last, twd *kube.TWD
 	presence  deletion.Presence
+	// deletedWith holds the UIDs of the twins that were seen Terminating while the TWD still existed.
+	deletedWith map[string]bool
 
 	// These last for one pass. described is nil if the deployment does not exist, and problem is the first error.
 	seen      deletion.Facts
@@ -64,7 +66,7 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 		e: e, uid: subject.Object.UID, deployment: subject.Deployment, created: time.Now(),
 		key:  lifeboat.Key{K8sNamespace: subject.Object.Namespace, Deployment: subject.Deployment},
 		last: last, presence: deletion.Gone, raised: map[raised]int64{}, zeros: map[string]pinned.Zero{},
-		samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
+		deletedWith: map[string]bool{}, samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
 	j.entry, j.nextPass = e.records.Own(j.uid, nil), time.Now()
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -115,6 +116,43 @@ func TestTWDsThatShareADeploymentAndGoTogetherTearItDownOnce(t *testing.T) {
 	assert.Len(t, r.d.Events("PinnedExecutionsStranded"), 1)
 	assert.Len(t, r.d.Events("TeardownSkipped", "reason", "Claimed"), 1)
 	r.d.WaitMetric(2, "pinwatch_stranded_executions", "deployment", "shared-crawler")
+}
+
+// Their teardowns run one after the other, and the first may let its TWD go before the second has looked.
+func TestTwinThatHasJustGoneStillCounts(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		annotation, value string
+		stranded          int
+	}{
+		"it drains longer": {"pinwatch.dev/drain-timeout", "6s", 1},
+		"it asks for skip": {"pinwatch.dev/teardown", "skip", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newUnwatchedRig(t, harness.TWDSpec{DeploymentName: "shared-crawler", Annotations: map[string]string{c.annotation: c.value}})
+			other := r.CreateTWD(harness.TWDSpec{Name: "other", DeploymentName: "shared-crawler"})
+			kube := harness.NewKubeProxy(t, r.Cluster)
+			r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig})
+			r.twd.WaitHeld()
+			other.WaitHeld()
+			// The second is deleted as the first teardown reads it. The answer comes once the drain is over.
+			readsOther := func(c harness.Call) bool { return c.Method == "get" && c.Name == other.Name }
+			deletedAt := time.Now()
+			kube.Before(harness.First(1, readsOther), func(harness.Call) {
+				other.Delete()
+				time.Sleep(time.Until(deletedAt.Add(7 * time.Second)))
+			})
+
+			r.twd.Delete()
+
+			r.twd.WaitGone()
+			other.WaitGone()
+			waitTeardownsClosed(t, r.Fixture)
+			assert.Len(t, r.d.Events("PinnedExecutionsStranded"), c.stranded)
+			assert.Len(t, r.d.Events("TeardownSkipped", "reason", "Claimed", "k8s_name", other.Name), 1)
+		})
+	}
 }
 
 func TestControllerUpgradeTakesPinwatchsFinalizersOff(t *testing.T) {
