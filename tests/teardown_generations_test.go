@@ -137,7 +137,7 @@ func TestTwinThatHasJustGoneStillCounts(t *testing.T) {
 			r.twd.WaitHeld()
 			other.WaitHeld()
 			// The second is deleted as the first teardown reads it. The answer comes once the drain is over.
-			readsOther := func(c harness.Call) bool { return c.Method == "get" && c.Name == other.Name }
+			readsOther := harness.All(harness.Method("get"), func(c harness.Call) bool { return c.Name == other.Name })
 			deletedAt := time.Now()
 			kube.Before(harness.First(1, readsOther), func(harness.Call) {
 				other.Delete()
