@@ -22,10 +22,20 @@ const (
 	someDeployments = 50
 )
 
+// listDeployments goes by the listing alone once the daemon is primed: it resolves nothing on one scan.
 func (s *scan) listDeployments(ctx context.Context) {
+	s.deployments = map[string]*temporal.Deployment{}
 	listed, err := s.client.ListDeployments(ctx)
+	s.addDeployments(listed)
+	if err == nil && !s.memory.primed {
+		s.describeAhead(ctx, s.routed())
+		listed, err = s.client.LeftOut(ctx, listed)
+		s.addDeployments(listed)
+	}
 	s.failures.Add(err)
-	s.deployments = map[string]temporal.Listed{}
+}
+
+func (s *scan) addDeployments(listed []*temporal.Deployment) {
 	// One that continues as new can be listed twice, the newer first.
 	for _, d := range slices.Backward(listed) {
 		if s.covered(d.Name) && temporal.SafeName(d.Name) {
@@ -34,10 +44,8 @@ func (s *scan) listDeployments(ctx context.Context) {
 	}
 }
 
-// candidates returns the versions to check: every covered one that has an open
-// pinned run, the current and ramping ones whose turn it is, and some guesses.
-func (s *scan) candidates(ctx context.Context) []incident.Version {
-	var routed []incident.Version
+// routed returns the current and ramping versions, sorted.
+func (s *scan) routed() (routed []incident.Version) {
 	for _, d := range s.deployments {
 		for _, id := range []string{d.Current, d.RampingBuildID} {
 			if id != "" {
@@ -46,6 +54,13 @@ func (s *scan) candidates(ctx context.Context) []incident.Version {
 		}
 	}
 	slices.SortFunc(routed, compareVersions)
+	return routed
+}
+
+// candidates returns the versions to check: every covered one that has an open
+// pinned run, the current and ramping ones whose turn it is, and some guesses.
+func (s *scan) candidates(ctx context.Context) []incident.Version {
+	routed := s.routed()
 	due := s.memory.routed.next(routed, s.memory.limit(routedPerScan))
 	s.describeAhead(ctx, due)
 	likely := s.likely(ctx, routed)

@@ -25,7 +25,7 @@ type catalog struct {
 func (s *scan) updateCatalogs(ctx context.Context) {
 	previous := s.memory.catalogs
 	s.memory.catalogs = make(map[string]catalog, len(s.deployments))
-	temporal.Each(&s.failures, slices.Collect(maps.Values(s.deployments)), parallelism, func(d temporal.Listed) error {
+	temporal.Each(&s.failures, slices.Collect(maps.Values(s.deployments)), parallelism, func(d *temporal.Deployment) error {
 		c, err := s.catalogOf(ctx, d, previous[d.Name])
 		if err != nil {
 			c = previous[d.Name]
@@ -37,7 +37,7 @@ func (s *scan) updateCatalogs(ctx context.Context) {
 	})
 }
 
-func (s *scan) catalogOf(ctx context.Context, d temporal.Listed, old catalog) (catalog, error) {
+func (s *scan) catalogOf(ctx context.Context, d *temporal.Deployment, old catalog) (catalog, error) {
 	c := catalog{listing: [3]string{d.Latest, d.Current, d.RampingBuildID}, queues: map[string][]incident.Queue{}}
 	builds := slices.Collect(maps.Keys(old.queues))
 	if old.queues == nil || old.listing != c.listing {
@@ -45,8 +45,8 @@ func (s *scan) catalogOf(ctx context.Context, d temporal.Listed, old catalog) (c
 		if described == nil {
 			return c, err
 		}
-		if builds = described.BuildIDs; described.Current != d.Current || described.RampingBuildID != d.RampingBuildID {
-			s.doubt(d.Name)
+		if builds = described.BuildIDs; !described.ListedAs(d) {
+			s.correctListing(described)
 		}
 	}
 	for _, build := range builds {
@@ -67,7 +67,7 @@ func (s *scan) catalogOf(ctx context.Context, d temporal.Listed, old catalog) (c
 }
 
 // served returns the queues on which all new work goes to a version. A ramp to unversioned workers leaves none.
-func (c catalog) served(d temporal.Listed) []incident.Queue {
+func (c catalog) served(d *temporal.Deployment) []incident.Queue {
 	if d.Ramping && d.RampingBuildID == "" {
 		return nil
 	}

@@ -34,6 +34,14 @@ func (s *scan) compareWithListing(v incident.Version, info *temporal.VersionInfo
 	}
 }
 
+// correctListing has the later stages go by a description that the listing has yet to catch up with.
+func (s *scan) correctListing(described *temporal.Deployment) {
+	s.doubt(described.Name)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.deployments[described.Name] = described
+}
+
 func (s *scan) doubt(deployment string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -64,8 +64,8 @@ type scan struct {
 	early      func(context.Context, incident.Scan)
 	newFinding retry.Wake
 
-	// deployments is fixed before the checks start.
-	deployments map[string]temporal.Listed
+	// deployments does not change while versions are checked.
+	deployments map[string]*temporal.Deployment
 	// found are the versions that the listing of pinned runs brought.
 	found []incident.Version
 	// listed is set if both listings went through.

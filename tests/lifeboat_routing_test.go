@@ -41,6 +41,11 @@ func withoutListedDeployments(t *testing.T) *harness.TemporalProxy {
 	harness.EditReplies(proxy, func(_ harness.Call, reply *workflowservice.ListWorkerDeploymentsResponse) {
 		first.Do(func() { reply.WorkerDeployments = nil })
 	})
+	harness.EditReplies(proxy, func(c harness.Call, reply *workflowservice.ListWorkflowExecutionsResponse) {
+		if listsChangedDeployments(c) {
+			reply.Executions = nil
+		}
+	})
 	return proxy
 }
 

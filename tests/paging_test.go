@@ -204,6 +204,7 @@ func TestScanFailsOnAListingThatNeverEnds(t *testing.T) {
 	}{
 		"no deployments":       {harness.Method(listDeployments), false},
 		"the same deployments": {harness.Method(listDeployments), true},
+		"no changes":           {listsChangedDeployments, false},
 		"no versions":          {listsWith("NOT IN"), false},
 		"no runs of a version": {listsWith(`Version IN (`), false},
 		"the same runs":        {listsWith(`Version IN (`), true},

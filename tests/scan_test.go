@@ -378,10 +378,10 @@ func TestScanCallsGrowWithVersionsAndNotWithRuns(t *testing.T) {
 
 			require.Len(t, doc.Findings, 1)
 			assert.Equal(t, stranded, doc.Findings[0].Count)
-			// The listings: the kind of store, one page of the walk, the sample, and the runs that fail replay.
+			// The listings: the deployments that have just changed, the kind of store, one page of the walk, the sample, and the runs that fail replay.
 			want := map[string]int{
 				"DescribeNamespace": 1, "GetSystemInfo": 1, "ListWorkerDeployments": 1, "DescribeWorkerDeployment": 1,
-				"ListWorkflowExecutions": 4, "DescribeTaskQueue": 1,
+				"ListWorkflowExecutions": 5, "DescribeTaskQueue": 1,
 				"DescribeWorkerDeploymentVersion": healthy + 2, "DescribeWorkflowExecution": stranded,
 			}
 			if !ns.Server().AtLeast("1.30") { // It marks no failing runs, and is asked twice about what is absent.

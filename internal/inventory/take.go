@@ -148,10 +148,10 @@ func (t *taking) discover(ctx context.Context) (listed map[string]*temporal.Depl
 			pinned = append(pinned, incident.Version{Deployment: t.Deployment, BuildID: id})
 		}
 	} else {
-		deployments, listErr := t.client.ListDeployments(ctx)
+		deployments, listErr := t.client.AllDeployments(ctx)
 		t.failures.Add(listErr)
 		for _, d := range deployments {
-			listed[d.Name] = d.Deployment
+			listed[d.Name] = d
 		}
 		pinned, err = t.client.PinnedVersions(ctx, slices.Collect(maps.Keys(t.oldest)))
 	}

@@ -2,6 +2,7 @@ package temporal
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	deploymentpb "go.temporal.io/api/deployment/v1"
@@ -20,6 +21,9 @@ type Deployment struct {
 	BuildIDs []string
 	// Drained lists those to which the server believes that nothing is pinned. It has been wrong either way.
 	Drained []string
+	// Latest is the build ID of the newest version.
+	Latest        string
+	LatestCreated time.Time
 	// Current is empty for unversioned workers.
 	Current string
 	// Ramping is set for any ramp, even one at 0 % or to unversioned workers.
@@ -35,6 +39,18 @@ type Deployment struct {
 
 // Routed reports whether the deployment sends new work to any version.
 func (d *Deployment) Routed() bool { return d.Current != "" || d.Ramping }
+
+// Changed returns when the deployment last got a version or new routing.
+func (d *Deployment) Changed() time.Time {
+	return slices.MaxFunc([]time.Time{d.Created, d.LatestCreated, d.RoutingChanged}, time.Time.Compare)
+}
+
+// noteVersion takes a version for the latest if none is newer. The summary may be nil.
+func (d *Deployment) noteVersion(summary *deploymentpb.WorkerDeploymentInfo_WorkerDeploymentVersionSummary) {
+	if created := summary.GetCreateTime().AsTime(); created.After(d.LatestCreated) {
+		d.Latest, d.LatestCreated = summary.GetDeploymentVersion().GetBuildId(), created
+	}
+}
 
 // DescribeDeployment returns nil for a deployment that does not exist.
 func (c *Client) DescribeDeployment(ctx context.Context, name string) (*Deployment, error) {
@@ -54,6 +70,7 @@ func (c *Client) DescribeDeployment(ctx context.Context, name string) (*Deployme
 	d := routedDeployment(name, info.GetRoutingConfig())
 	d.Created, d.Manager, d.conflictToken = info.GetCreateTime().AsTime(), info.GetManagerIdentity(), resp.GetConflictToken()
 	for _, summary := range info.GetVersionSummaries() {
+		d.noteVersion(summary)
 		build := summary.GetDeploymentVersion().GetBuildId()
 		if d.BuildIDs = append(d.BuildIDs, build); summary.GetStatus() == enumspb.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED {
 			d.Drained = append(d.Drained, build)

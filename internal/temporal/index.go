@@ -116,11 +116,11 @@ func (d *Deployment) ListedAs(listed *Deployment) bool {
 }
 
 // agrees allows for a listing that has a deployment twice, as one that continues as new can be.
-func agrees(listed []Listed, name string, d *Deployment) bool {
+func agrees(listed []*Deployment, name string, d *Deployment) bool {
 	if d == nil {
-		return !slices.ContainsFunc(listed, func(l Listed) bool { return l.Name == name && !d.ListedAs(l.Deployment) })
+		return !slices.ContainsFunc(listed, func(l *Deployment) bool { return l.Name == name && !d.ListedAs(l) })
 	}
-	return slices.ContainsFunc(listed, func(l Listed) bool { return l.Name == name && d.ListedAs(l.Deployment) })
+	return slices.ContainsFunc(listed, func(l *Deployment) bool { return l.Name == name && d.ListedAs(l) })
 }
 
 // CheckIndexSince is given when a run closed that visibility lists as open. It

@@ -49,9 +49,9 @@ type limits struct {
 	pausedUntil time.Time
 }
 
-// visibilityBurst is in seconds' worth of calls. At the default rate it lets through the seven that a
+// visibilityBurst is in seconds' worth of calls. At the default rate it lets through the eight that a
 // scan with one finding makes, and stays under a server's own burst of ten.
-const visibilityBurst = 1.4
+const visibilityBurst = 1.6
 
 // newLimits allows the other classes bursts of one second's worth of calls.
 func newLimits(visibilityRPS float64) *limits {

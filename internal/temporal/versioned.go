@@ -12,7 +12,7 @@ func IsNoNamespace(err error) bool { return errors.As(err, new(*serviceerror.Nam
 
 // UsesVersioning reports whether the namespace has a deployment or an open pinned run.
 func (c *Client) UsesVersioning(ctx context.Context) (bool, error) {
-	if listed, err := c.ListDeployments(ctx); err != nil || len(listed) > 0 {
+	if listed, err := c.AllDeployments(ctx); err != nil || len(listed) > 0 {
 		return len(listed) > 0, err
 	}
 	rows, _, err := (&asker{Client: c}).page(ctx, pinnedRuns.and(otherThan(nil)), 1, nil)
