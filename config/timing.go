@@ -31,6 +31,8 @@ type Timing struct {
 
 	// LifeboatStart is how long a lifeboat may go without polling (5 min).
 	LifeboatStart time.Duration
+	// PodRefusal is how long a lifeboat's pods may be refused, as they are while their ServiceAccount is new (1 min).
+	PodRefusal time.Duration
 	// OldWorkersStop is how long a poll may still be that of the workers which a lifeboat replaces (30 s).
 	OldWorkersStop time.Duration
 	// ReplacementStart is how long the controller's Deployments get to become available in a lifeboat's place (1 min).
@@ -60,6 +62,7 @@ type Timing struct {
 // Timing derives the durations.
 func (c Config) Timing() Timing {
 	retry := c.Teardown.RetryInterval
+	lifeboatStart := min(max(30*retry, shortened(30*time.Second, 15*time.Second)), 5*time.Minute)
 	return Timing{
 		Retry:      retry,
 		MaxBackoff: 6 * retry,
@@ -67,7 +70,8 @@ func (c Config) Timing() Timing {
 		PodStop:            max(6*retry, 3*time.Second),
 		ControllerPatience: min(max(6*retry, shortened(10*time.Second, 5*time.Second)), time.Minute),
 
-		LifeboatStart:    min(max(30*retry, shortened(30*time.Second, 15*time.Second)), 5*time.Minute),
+		LifeboatStart:    lifeboatStart,
+		PodRefusal:       lifeboatStart / 5,
 		OldWorkersStop:   3 * retry,
 		ReplacementStart: 6 * retry,
 		PodObjectRefresh: 6 * retry,

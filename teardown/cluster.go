@@ -147,20 +147,28 @@ func (j *job) look(ctx context.Context, since time.Time) (s sighting, err error)
 func (j *job) usesAnotherNamespace(ctx context.Context, t *kube.TWD) (bool, error) {
 	connection, _ := j.e.o.TWDs.Connection(t.Connection)
 	endpoint := targets.EndpointOf(t, connection)
-	if !j.rec.Known() || !endpoint.Known() || endpoint.Target == j.rec.Target {
+	if !j.rec.Known() || !endpoint.Known() {
 		return false, nil
 	}
-	if endpoint.Namespace != j.rec.Namespace {
-		return true, nil
-	}
-	var ids []string
-	for _, client := range []*temporal.Client{j.client(), j.e.o.Registry.Client(endpoint)} {
-		if _, err := client.NamespaceID(ctx); err != nil && !temporal.IsUnusable(err) {
+	own, other := targets.Namespace{Target: j.rec.Target}, targets.Namespace{Target: endpoint.Target}
+	if targets.Compare(own, other) == targets.Unplaced {
+		var err error
+		if own.ID, err = askNamespaceID(ctx, j.client()); err != nil {
 			return false, err
 		}
-		ids = append(ids, client.KnownNamespaceID())
+		if other.ID, err = askNamespaceID(ctx, j.e.o.Registry.Client(endpoint)); err != nil {
+			return false, err
+		}
 	}
-	return !slices.Contains(ids, "") && ids[0] != ids[1], nil
+	return targets.Compare(own, other) == targets.Elsewhere, nil
+}
+
+// askNamespaceID returns "" if the client has no way to ask.
+func askNamespaceID(ctx context.Context, client *temporal.Client) (string, error) {
+	if _, err := client.NamespaceID(ctx); err != nil && !temporal.IsUnusable(err) {
+		return "", err
+	}
+	return client.KnownNamespaceID(), nil
 }
 
 // keys names the TWD, the objects that would have its deployment name by default, and the candidates that have it.

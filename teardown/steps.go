@@ -274,7 +274,7 @@ func (j *job) watchWorkers(ctx context.Context) {
 	}
 	ctx, cancel := j.bounded(ctx)
 	defer cancel()
-	podsStopped := j.rec.GoneAt.Add(j.e.timing.MaxBackoff)
+	podsStopped := j.rec.GoneAt.Add(j.e.timing.PodStop)
 	for _, r := range j.rec.Reports {
 		if r.IncidentID == "" || r.Target != j.rec.Target {
 			continue

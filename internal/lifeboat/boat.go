@@ -90,7 +90,7 @@ func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) er
 	if !b.entry.Exists() && !b.wanted {
 		return true
 	}
-	b.rec.TemporalNamespaceID = b.namespaceID()
+	b.rec.TemporalNamespaceID = b.temporalNamespace().ID
 	err = b.observe(ctx)
 	b.observed = err == nil
 	b.warn(ctx, "read the cluster", err)
@@ -132,10 +132,10 @@ func (b *boat) accept(o Offer) {
 	b.rec.Object, b.rec.KeepVersion = o.Object, o.KeepVersion
 	b.wanted = o.wantsLifeboat()
 	b.handOver = o.HandOver
-	b.unreported = o.CountFailed || o.noTeardown
+	b.unreported = o.CountFailed || o.twdLives
 	due := b.runs.due
 	b.runs.note(o.Count, o.CountFailed, due)
-	if b.wanted && due.IsZero() && !o.noTeardown {
+	if b.wanted && due.IsZero() && !o.twdLives {
 		b.runs.due = time.Now().Add(b.fleet.timing.Retry) // By then the teardown has opened the incident.
 	}
 }

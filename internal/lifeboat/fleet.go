@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/robfig/cron/v3"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -62,6 +61,8 @@ type Fleet struct {
 	records  *ledger.Table[Record]
 	timing   config.Timing
 	schedule cron.Schedule
+	// turns lets one lifeboat at a time call each target, so that a teardown does not queue behind them all.
+	turns *reconcile.Turns[incident.Target]
 
 	mu sync.Mutex
 	// listed is set once the ledger has been read, and from the start while the lifeboat is off.
@@ -73,8 +74,6 @@ type Fleet struct {
 	removed map[Key][]Offer
 	// incidents holds each lifeboat's incident, by its ID.
 	incidents map[string]string
-	// turns lets one lifeboat at a time call each target, so that a teardown does not queue behind them all.
-	turns map[incident.Target]*semaphore.Weighted
 }
 
 // sighting is a record as a listing or the watch showed it. It may be out of date, so a boat reads its own.
@@ -93,12 +92,12 @@ func NewFleet(options Options) *Fleet {
 		records:    Table(options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)),
 		timing:     options.Config.Timing(),
 		schedule:   schedule,
+		turns:      reconcile.NewTurns[incident.Target](2 * time.Second),
 		listed:     !options.Config.Lifeboat.Enabled,
 		recorded:   map[Key]map[string]sighting{},
 		unreadable: map[string]*ledger.UnreadableError{},
 		removed:    map[Key][]Offer{},
 		incidents:  map[string]string{},
-		turns:      map[incident.Target]*semaphore.Weighted{},
 	}
 }
 
@@ -223,25 +222,6 @@ func (f *Fleet) takeRemoved(key Key) []Offer {
 	offers := f.removed[key]
 	delete(f.removed, key)
 	return offers
-}
-
-// takeTurn waits until a lifeboat may call a target. A turn ends by itself after turnTime, so that a call which hangs holds up no other.
-func (f *Fleet) takeTurn(ctx context.Context, target incident.Target) (end func(), err error) {
-	const turnTime = 2 * time.Second
-	f.mu.Lock()
-	if f.turns[target] == nil {
-		f.turns[target] = semaphore.NewWeighted(1)
-	}
-	turn := f.turns[target]
-	f.mu.Unlock()
-	if !turn.TryAcquire(1) { // Acquire takes not even a free turn once ctx has ended.
-		if err := turn.Acquire(ctx, 1); err != nil {
-			return nil, err
-		}
-	}
-	end = sync.OnceFunc(func() { turn.Release(1) })
-	time.AfterFunc(turnTime, end)
-	return end, nil
 }
 
 // show passes a boat's state on to the tracker.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
+	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
 var (
@@ -32,8 +33,8 @@ type Offer struct {
 	HandOver bool
 	// KeepVersion says that Temporal is to be left as it is.
 	KeepVersion bool
-	// noTeardown says that the version's TWD lives, so that the lifeboat's own count must open the incident.
-	noTeardown bool
+	// twdLives says that there is no teardown, so that the lifeboat's own count must open the incident.
+	twdLives bool
 }
 
 func (o Offer) wantsLifeboat() bool { return o.Count > 0 || o.CountFailed }
@@ -64,12 +65,8 @@ func (g *Group) MakeDue() {
 // Tend has each lifeboat that is due do all that it can without Temporal.
 func (g *Group) Tend(ctx context.Context) {
 	g.addRecordedBoats()
-	for _, offer := range append(g.fleet.takeRemoved(g.key), slices.Collect(maps.Values(g.undecided))...) {
-		if b, _ := g.find(offer.DeploymentRef, offer.BuildID); b == nil || !offer.noTeardown {
-			g.Offer(ctx, offer)
-		} else {
-			delete(g.undecided, idOf(offer.DeploymentRef, offer.BuildID))
-		}
+	for _, offer := range slices.AppendSeq(g.fleet.takeRemoved(g.key), maps.Values(g.undecided)) {
+		g.Offer(ctx, offer)
 	}
 	for _, b := range slices.Clone(g.boats) {
 		if ctx.Err() == nil && !time.Now().Before(b.nextPass) {
@@ -84,6 +81,7 @@ func (g *Group) Offer(ctx context.Context, offer Offer) {
 	id := idOf(offer.DeploymentRef, offer.BuildID)
 	delete(g.undecided, id)
 	switch b, doubt := g.find(offer.DeploymentRef, offer.BuildID); {
+	case b != nil && offer.twdLives: // The lifeboat counts for itself.
 	case b != nil:
 		g.pass(ctx, b, &offer, later)
 	case !offer.wantsLifeboat():
@@ -131,7 +129,7 @@ func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
 	g.pass(ctx, first, nil, func(s step) error {
 		waitCtx, cancel := context.WithDeadline(callCtx, othersDue)
 		defer cancel()
-		endTurn, err := g.fleet.takeTurn(waitCtx, first.rec.Target)
+		endTurn, err := g.fleet.turns.Take(waitCtx, first.rec.Target)
 		if err != nil {
 			return errLater
 		}
@@ -186,16 +184,16 @@ func (g *Group) find(ref incident.DeploymentRef, build string) (found *boat, dou
 	if !g.listed {
 		doubt = errUnlisted
 	}
-	namespaceID := g.fleet.o.Registry.KnownNamespaceID(ref.Target)
+	namespace := g.fleet.o.Registry.Namespace(ref.Target)
 	for _, b := range g.boats {
-		switch {
-		case b.rec.BuildID != build || b.rec.Namespace != ref.Namespace:
+		switch place := targets.Compare(namespace, b.temporalNamespace()); {
+		case b.rec.BuildID != build:
 		case b.rec.Target == ref.Target:
 			return b, nil
-		case namespaceID == "" || b.namespaceID() == "":
-			doubt = errUnplaced
-		case namespaceID == b.namespaceID():
+		case place == targets.Here:
 			found = b
+		case place == targets.Unplaced:
+			doubt = errUnplaced
 		}
 	}
 	return found, doubt

@@ -110,21 +110,22 @@ func (b *boat) orphanIsElsewhere(child *revive.Child) (elsewhere, known bool) {
 		return false, true
 	}
 	target, known := b.fleet.o.Templates.TargetOf(child)
-	if target == (incident.Target{}) || target == b.rec.Target {
+	if target == (incident.Target{}) {
 		return false, known
 	}
-	id := b.fleet.o.Registry.KnownNamespaceID(target)
-	return id == "" || id != b.namespaceID(), true
+	return targets.Compare(b.fleet.o.Registry.Namespace(target), b.temporalNamespace()) != targets.Here, known
 }
 
-// namespaceID returns that of the lifeboat's Temporal namespace, or "" if it has never been learnt.
-func (b *boat) namespaceID() string {
-	return cmp.Or(b.fleet.o.Registry.KnownNamespaceID(b.rec.Target), b.rec.TemporalNamespaceID)
+// temporalNamespace has the ID from the record until a client has learnt it.
+func (b *boat) temporalNamespace() targets.Namespace {
+	n := b.fleet.o.Registry.Namespace(b.rec.Target)
+	n.ID = cmp.Or(n.ID, b.rec.TemporalNamespaceID)
+	return n
 }
 
 func (b *boat) placeOf(t *kube.TWD) targets.Place {
 	connection, _ := b.fleet.o.TWDs.Connection(t.Connection)
-	return b.fleet.o.Registry.PlaceOf(t, connection, b.rec.Target)
+	return targets.Compare(b.fleet.o.Registry.NamespaceOf(t, connection), b.temporalNamespace())
 }
 
 // ownerOf returns nil unless the child's TWD exists.

@@ -194,7 +194,7 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 		return err
 	}
 	all.fleet.addRemoved(Offer{
-		DeploymentRef: r.DeploymentRef, BuildID: r.BuildID, Object: r.owner, Count: open.Count, noTeardown: true,
+		DeploymentRef: r.DeploymentRef, BuildID: r.BuildID, Object: r.owner, Count: open.Count, twdLives: true,
 		IncidentID: incident.ID(incident.AtRisk, namespaceID, r.version()),
 	})
 	all.wake(keyOf(r.DeploymentRef))

@@ -63,9 +63,8 @@ func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) erro
 	if b.rec.Failure.Reason == "" {
 		p.due = time.Now().Add(b.fleet.timing.Retry)
 	}
-	// Pods are refused for a moment when their ServiceAccount has only just been made.
 	switch waited, refusal := time.Since(p.unservedSince), b.podRefusal(); {
-	case refusal != "" && waited > b.fleet.timing.LifeboatStart/5:
+	case refusal != "" && waited > b.fleet.timing.PodRefusal:
 		b.fail(ctx, Failure{podsRefused, refusal})
 	case waited > b.fleet.timing.LifeboatStart:
 		b.fail(ctx, b.diagnose(ctx, client, info != nil, unpolled))

@@ -78,11 +78,9 @@ func (p *PacedRunner[K]) pass(ctx context.Context, key K) time.Time {
 		p.Wake(key)
 		return time.Time{}
 	}
-	giveBack := sync.OnceFunc(func() { p.giveBack(t.group) })
-	overrun := time.AfterFunc(p.pace.TurnTime, giveBack)
+	endTurn := endWithin(p.pace.TurnTime, func() { p.giveBack(t.group) })
 	next := p.reconcile(ctx, key)
-	overrun.Stop()
-	giveBack()
+	endTurn()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
