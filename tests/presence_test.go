@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -50,6 +52,32 @@ func TestIncidentsFailUnlessADaemonIsAtWork(t *testing.T) {
 			// The Lease that either kind leaves behind does not outweigh a daemon with no election.
 			r.StartDaemon()
 			waitFor(0, "No open incidents", "incidents")
+		})
+	}
+}
+
+func TestDaemonReleasesALeaseThatChangesWhileItStops(t *testing.T) {
+	t.Parallel()
+	for name, config := range map[string]string{
+		"with an election": "{leaderElection: true, leaseDuration: 30m}",
+		"with none":        "{leaderElection: false, heartbeatInterval: 30m}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := harness.New(t)
+			kube := harness.NewKubeProxy(t, f.Cluster)
+			d := f.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{config}})
+			harness.Eventually(t, "the Lease to be taken", func() bool { return f.Pinwatch("incidents").Code == 0 })
+			release := harness.All(harness.Method("update"), harness.Resource("leases"))
+			kube.Before(harness.First(1, release), func(harness.Call) {
+				_, err := f.Cluster.Client.CoordinationV1().Leases(f.StateNamespace).Patch(harness.Context(), "pinwatch",
+					types.MergePatchType, []byte(`{"metadata": {"annotations": {"changed": "meanwhile"}}}`), metav1.PatchOptions{})
+				assert.NoError(t, err)
+			})
+
+			d.Stop()
+
+			assert.Contains(t, f.Pinwatch("incidents").Stderr, "no daemon is at work")
 		})
 	}
 }

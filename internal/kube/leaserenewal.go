@@ -10,6 +10,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	kuberetry "k8s.io/client-go/util/retry"
 
 	"github.com/pinwatch/pinwatch/internal/retry"
 )
@@ -36,9 +37,14 @@ func AnnounceDaemon(ctx context.Context, leases coordinationclient.LeaseInterfac
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewalPatience)
 	defer cancel()
-	if lease, err := getLease(ctx, leases); err == nil && !leaseIsHeld(lease) {
-		_ = writeLease(ctx, leases, lease, ReleasedLeaseSeconds) // At worst it runs out.
-	}
+	// A renewal that was cut short may still land. At worst the Lease runs out.
+	_ = kuberetry.RetryOnConflict(kuberetry.DefaultRetry, func() error {
+		lease, err := getLease(ctx, leases)
+		if err != nil || leaseIsHeld(lease) {
+			return err
+		}
+		return writeLease(ctx, leases, lease, ReleasedLeaseSeconds)
+	})
 }
 
 // renewLeaseIfDue returns when to look again. It leaves alone a Lease that an elected daemon holds.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	kuberetry "k8s.io/client-go/util/retry"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
@@ -54,10 +55,15 @@ func (d *daemon) leadAlone(ctx context.Context) {
 func handOver(ctx context.Context, lock resourcelock.Interface) {
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
-	if record, _, err := lock.Get(ctx); err == nil && strings.TrimSuffix(record.HolderIdentity, offerSuffix) == lock.Identity() {
+	// A renewal that was cut short may still land. At worst the Lease runs out.
+	_ = kuberetry.RetryOnConflict(kuberetry.DefaultRetry, func() error {
+		record, _, err := lock.Get(ctx)
+		if err != nil || strings.TrimSuffix(record.HolderIdentity, offerSuffix) != lock.Identity() {
+			return err
+		}
 		record.HolderIdentity, record.LeaseDurationSeconds = "", kube.ReleasedLeaseSeconds
-		_ = lock.Update(ctx, *record) // At worst it runs out.
-	}
+		return lock.Update(ctx, *record)
+	})
 }
 
 // campaign waits for the Lease, and leads until it is lost or ctx ends. The
