@@ -100,9 +100,9 @@ func TestExplainNeverCallsABlockedRunHealthyAroundAFailedCanary(t *testing.T) {
 	assertBlocked("before the canary")
 
 	// The rescue is held before it puts the canary back, until the bad build has taken a retry.
-	putBack := proxy.Hang(harness.Nth(2, setsOverride))
+	putBack := proxy.Hang(clearsOverride)
 	rescue := harness.Command{Args: rescueArgs(proxy.Address, ns, moveToV2, "--yes", "--call-timeout", "2m")}.Start(t)
-	proxy.WaitCalls(2, setsOverride)
+	proxy.WaitCalls(1, clearsOverride)
 	e := explain()
 	assert.Equal(t, []string{"failing", "ReplayFailing"}, []string{e.Verdict, e.Kind}, "on the bad build")
 	taskIs := func(state enumspb.PendingWorkflowTaskState) func() bool {
@@ -113,8 +113,14 @@ func TestExplainNeverCallsABlockedRunHealthyAroundAFailedCanary(t *testing.T) {
 	require.Contains(t, rescue.Wait().Stderr, "put back")
 	ns.WaitVisible(v1, run)
 
+	// This one describes the run before the retry times out, and reads its history afterwards.
+	slow := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	readOn := slow.Hang(harness.Method(readHistory))
+	torn := harness.Command{Args: []string{"explain", "-w", run.WorkflowID, "--address", slow.Address, "-n", ns.Name, "--call-timeout", "2m"}}.Start(t)
 	assertBlocked("while the bad build holds the retry")
 	harness.Eventually(t, "the retry to time out", taskIs(enumspb.PENDING_WORKFLOW_TASK_STATE_SCHEDULED))
+	readOn()
+	assertExit(t, torn, 2)
 	assertBlocked("with a new task")
 	assert.Regexp(t, "Before it was last moved.*NonDeterministic", explain().Evidence)
 

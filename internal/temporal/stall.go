@@ -38,12 +38,15 @@ func (c *Client) ReadStall(ctx context.Context, e *Execution) error {
 	var s Stall
 	// The history gets a change of override only once the task that is under way has ended.
 	var moveIsBuffered bool
+	// It may have ended since the run was described.
+	var taskWasReplaced bool
 	read := 0
 	err := c.backwards(ctx, e.Run, func(event *historypb.HistoryEvent) bool {
 		options, failure := event.GetWorkflowExecutionOptionsUpdatedEventAttributes(), event.GetWorkflowTaskFailedEventAttributes()
 		switch {
 		case event.GetWorkflowTaskScheduledEventAttributes() != nil:
 			s.Since = event.GetEventTime().AsTime()
+			taskWasReplaced = taskWasReplaced || s.Since.After(task.Due)
 		case options.GetVersioningOverride() != nil, options.GetUnsetVersioningOverride():
 			if !s.Moved && task.Started && overrideOf(options.GetVersioningOverride()) != e.Override {
 				moveIsBuffered, s.FailedHere = true, false
@@ -66,7 +69,7 @@ func (c *Client) ReadStall(ctx context.Context, e *Execution) error {
 			e.Tasks[0].Due = s.Since
 		}
 		// A worker of the other version has the retry, and SDKs let one time out rather than fail it again.
-		if moveIsBuffered && task.Attempt > 1 {
+		if (moveIsBuffered || taskWasReplaced) && task.Attempt > 1 {
 			e.Tasks[0].Started = false
 		}
 	}
