@@ -37,7 +37,7 @@ func TestRescueStopsAtTheCanaryWhenTheTargetCannotReplay(t *testing.T) {
 				}
 				// The canary goes back only once visibility shows its move. Otherwise a store that lags
 				// could pass the wait below with the record from before the move.
-				putBack := proxy.Hang(harness.Nth(2, setsOverride))
+				putBack := proxy.Hang(clearsOverride)
 				rescue := harness.Command{Args: args}.Start(t)
 				ns.WaitVisible(broken, canary)
 				putBack()

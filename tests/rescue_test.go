@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/workflowservice/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -245,6 +247,18 @@ func TestRescueProvesTheTargetWithARunThatOnlyWaitsForASignal(t *testing.T) {
 			assert.Equal(t, []string{"v2", "v2"}, ns.Complete(runs...))
 		})
 	}
+}
+
+func TestRescueWaitsForAQueueThatHasYetToLearnOfTheDestination(t *testing.T) {
+	t.Parallel()
+	ns, proxy := harness.NewNamespace(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	runs := ns.Strand(crawlerBuild("v1"), 1)
+	ns.StartCurrent(crawlerBuild("v2"))
+	proxy.FailWith(harness.First(2, setsOverride), status.Error(codes.FailedPrecondition, "Pinned version is not present in task queue"))
+
+	rescueJSON(t, 0, rescueArgs(proxy.Address, ns, moveToV2, "--yes"))
+
+	assert.Equal(t, []string{"v2"}, ns.Complete(runs...))
 }
 
 func TestRescueClearsTheOverrideFromRunsThatInheritedIt(t *testing.T) {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
@@ -102,13 +104,24 @@ func (m *move) apply(ctx context.Context) (err error) {
 	}
 	to.OneTime = to.Behavior == temporal.BehaviorPinned && m.oneTime.Load()
 	m.applied, m.KeepsOverride = to, true // A call that fails may still take effect.
-	err = m.client.SetOverride(ctx, m.Run, to, m.author())
+	err = m.setOverride(ctx)
 	if to.OneTime && temporal.IsUnknownOverride(err) {
 		m.oneTime.Store(false)
 		m.applied.OneTime = false
-		err = m.client.SetOverride(ctx, m.Run, m.applied, m.author())
+		err = m.setOverride(ctx)
 	}
 	return err
+}
+
+// setOverride allows for workers that have only just started: a queue learns of a version a moment after the version lists the queue.
+func (m *move) setOverride(ctx context.Context) error {
+	const retries = 5
+	for tries := 0; ; tries++ {
+		err := m.client.SetOverride(ctx, m.Run, m.applied, m.author())
+		if !temporal.IsNotInQueue(err) || tries == retries || !retry.Sleep(ctx, time.Second, nil) {
+			return err
+		}
+	}
 }
 
 // follow waits for the run's first task at the destination, and acts on how that went.

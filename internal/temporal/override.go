@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strconv"
+	"strings"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -57,6 +58,11 @@ func (c *Client) SetOverride(ctx context.Context, run incident.Run, override Ove
 		})
 		return err
 	})
+}
+
+// IsNotInQueue reports that SetOverride changed nothing, since the run's queue does not know the version.
+func IsNotInQueue(err error) bool {
+	return IsRefused(err) && strings.Contains(err.Error(), "is not present in task queue")
 }
 
 // Probe makes a worker replay the run and complete a workflow task, and reports
