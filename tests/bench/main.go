@@ -34,6 +34,7 @@ var rows = []row{
 	{"fleet", benchFleet},
 	{"lifeboat", benchLifeboat},
 	{"fleet-lifeboat", benchFleetWithLifeboat},
+	{"old-versions", benchOldVersions},
 	{"restart", benchRestart},
 	{"mass", benchMass},
 	{"churn", benchChurn},
