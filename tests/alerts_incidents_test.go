@@ -35,7 +35,11 @@ func TestIncidentOpensGrowsWorsensResolvesAndReopens(t *testing.T) {
 	d.WaitMetric(4, "pinwatch_stranded_executions", "kind", "VersionDeleted")
 	assert.Len(t, d.Samples("pinwatch_stranded_executions"), 1)
 
+	// A scan that saw only some of them end would correct the count once more.
+	r.waitQuiet(d)
+	assert.Zero(t, d.Stop())
 	r.Temporal.Terminate(runs...)
+	d.Start()
 	d.WaitEvent("StrandedExecutionsResolved", "incident_id", id)
 	r.waitQuiet(d)
 	replies, updates := r.slack.Replies(first.TS), r.slack.Updates(first.TS)

@@ -124,8 +124,12 @@ func TestTemporalOutageResolvesNothingAndBecomesAnIncident(t *testing.T) {
 	r.WaitEvent("TargetBlind")
 	d.WaitMetric(0, "pinwatch_target_up")
 	d.WaitMetric(2, "pinwatch_target_stranded_executions")
-	failures, _ := d.Metric("pinwatch_scans_total", "result", "error")
-	assert.Less(t, len(d.Events("ScanFailed")), int(failures), "the same cause is not logged again")
+	harness.Eventually(t, "four failed scans", func() bool {
+		failures, _ := d.Metric("pinwatch_scans_total", "result", "error")
+		return failures >= 4
+	})
+	// The outage may have begun in the middle of the first.
+	assert.LessOrEqual(t, len(d.Events("ScanFailed")), 2, "the same cause is not logged again")
 
 	d.WaitMetric(0, "pinwatch_notifications_pending")
 	assert.Zero(t, d.Stop())

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
@@ -80,9 +81,13 @@ func TestCheckFailsWhileAScheduleWouldStartRunsThatNobodyServes(t *testing.T) {
 	lingering := harness.NewTemporalProxy(t, harness.ProxySpec{})
 	var described atomic.Int32
 	harness.EditReplies(lingering, func(c harness.Call, r *workflowservice.DescribeTaskQueueResponse) {
-		if c.Request.(*workflowservice.DescribeTaskQueueRequest).GetTaskQueueType() == enumspb.TASK_QUEUE_TYPE_WORKFLOW && described.Add(1) <= 3 {
-			r.Pollers = stopped.Load().GetPollers()
+		if c.Request.(*workflowservice.DescribeTaskQueueRequest).GetTaskQueueType() != enumspb.TASK_QUEUE_TYPE_WORKFLOW {
+			return
 		}
+		forgotten := described.Add(1) > 3
+		r.Pollers = slices.DeleteFunc(slices.Clone(stopped.Load().GetPollers()), func(p *taskqueuepb.PollerInfo) bool {
+			return forgotten && p.GetDeploymentOptions().GetBuildId() == ""
+		})
 	})
 	listed, err := ns.Client.DescribeTaskQueue(harness.Context(), shared.Queue(), enumspb.TASK_QUEUE_TYPE_WORKFLOW)
 	require.NoError(t, err)

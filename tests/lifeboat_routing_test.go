@@ -85,6 +85,9 @@ func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 			}
 
 			slack.WaitMessage("New work", "only from a lifeboat", "Install the deployment again")
+			harness.Eventually(t, "the advice to be stored", func() bool {
+				return strings.Contains(r.Pinwatch("incidents", id).Stdout, "Install the deployment again")
+			})
 			assertAdvice("while the lifeboat runs", r.proxy)
 			assertAdvice("before the deployment is listed again", withoutListedDeployments(t))
 			assertAdvice("before the version has its queues again", withoutVersionQueues(t))

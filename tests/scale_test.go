@@ -20,7 +20,7 @@ func TestWaitingOnPollersCostsFewVisibilityCalls(t *testing.T) {
 	worker := f.Temporal.StartCurrent(twd.Version("v1"))
 	f.Temporal.StartPinned(twd.Version("v1"), 2)
 	f.Temporal.StartWorker(harness.WorkerSpec{Queue: twd.Version("v1").Queue()}) // It gets the new work, so the routing stays cleared.
-	d := f.StartDaemon(`{detector: {schedule: "@every 24h"}, teardown: {retryInterval: 200ms}}`)
+	d := f.StartDaemon(`{detector: {schedule: "@every 24h"}, teardown: {retryInterval: 300ms}}`)
 	twd.WaitHeld()
 	d.WaitMetric(0, "pinwatch_target_stranded_executions")
 
@@ -35,7 +35,7 @@ func TestWaitingOnPollersCostsFewVisibilityCalls(t *testing.T) {
 	assert.Equal(t, attempts+1+queues, proxy.Count(soFar, harness.Visibility), "and one listing in all")
 	assert.LessOrEqual(t, queues, 3*2, "its two queues are read only until both kinds of worker have polled")
 	// A slow machine only makes the wait longer. A count and a listing each interval would be four times the calls.
-	intervals := int(last.Time.Sub(first.Time).Milliseconds() / 200)
+	intervals := int(last.Time.Sub(first.Time).Milliseconds() / 300)
 	assert.LessOrEqual(t, 4*(attempts+1), 2*intervals)
 
 	worker.Stop()

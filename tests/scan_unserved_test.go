@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/workflowservice/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
@@ -145,6 +146,7 @@ func TestIncidentAboutActivitiesOutlastsTheirDeployment(t *testing.T) {
 	d := f.StartDaemon(harness.TargetConfig(ns.Address, ns.Name), shortScanGrace)
 	line := d.WaitEvent("StrandedExecutionsDetected", "kind", "DeadRouting", "build_id", "f1")
 	assert.Empty(t, line.Str("query"), "it would select no run")
+	(&alertRig{Fixture: f, t: t}).waitStored(line.Int("revision"), "log")
 
 	ns.ForceDeleteVersion(fetcher)
 	ns.DeleteDeployment(fetcher.Deployment)
@@ -202,7 +204,9 @@ func TestDaemonScanIsSilentAndCheapThroughARolloutAndAReplacement(t *testing.T) 
 
 	twd.RollOut("v2")
 	work()
-	ns.WaitListed(twd.Version("v2"))
+	// A listing that left the deployment out for a moment would cost calls.
+	listed := ns.WaitListed(twd.Version("v2"))
+	listAnew := harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.ListWorkerDeploymentsResponse) { r.WorkerDeployments = listed })
 	harness.Eventually(t, "the old version to be drained", func() bool {
 		return ns.DescribeVersion(twd.Version("v1")).GetWorkerDeploymentVersionInfo().GetStatus().String() == "Drained"
 	})
@@ -213,6 +217,7 @@ func TestDaemonScanIsSilentAndCheapThroughARolloutAndAReplacement(t *testing.T) 
 	between := func(c harness.Call) bool { return c.Seq > listings[0].Seq && c.Seq <= listings[scans].Seq }
 	assert.Equal(t, scans, proxy.Count(between, harness.Method("DescribeWorkerDeploymentVersion")), "old versions are described once")
 	assert.LessOrEqual(t, proxy.Count(between), 7*scans)
+	listAnew()
 
 	ns.StartWorker(harness.WorkerSpec{Queue: queue})
 	twd.Uninstall()

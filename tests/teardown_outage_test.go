@@ -25,7 +25,8 @@ func TestTWDGoesAtTheHoldTimeoutAndTheTeardownFinishesLater(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newHeldRig(t, harness.TWDSpec{}, shortHold, "temporal: {callTimeout: 6s}")
+			// The hold outlasts a call, since one that the hold timeout cuts short has not failed.
+			r := newHeldRig(t, harness.TWDSpec{}, shortHold, "{teardown: {holdTimeout: 9s}, temporal: {callTimeout: 6s}}")
 			undo := c.fault(r.proxy)
 
 			r.twd.Uninstall()
@@ -169,6 +170,7 @@ func TestUnreadableTeardownRecordIsKeptAndChangesNothing(t *testing.T) {
 
 	r.twd.WaitGone()
 	assert.Contains(t, fmt.Sprint(r.d.WaitEvent("TeardownStuck")), "newer")
+	r.d.WaitEvent("PinnedExecutionsAtRisk", "count", 2)
 	assert.Len(t, r.d.Events("PinnedExecutionsAtRisk", "count", 2), 1)
 	r.assertUntouched(t)
 	stored := r.Cluster.Object(t, harness.ConfigMapKind, r.StateNamespace, name).Get()

@@ -58,6 +58,7 @@ func TestVersionsMetricsSurviveAFailedInventoryWhichHoldsUpNoTeardown(t *testing
 	ofInventory := func(c harness.Call) bool { return takesCensus(c) || strings.Contains(c.Query(), "StartTime<") }
 	proxy.Reset()
 	undo := proxy.Deny(ofInventory)
+	proxy.WaitCalls(1, ofInventory, func(c harness.Call) bool { return c.Err != nil }) // No earlier one is still under way.
 	f.Temporal.Complete(first)
 	proxy.WaitCalls(proxy.Count(ofInventory)+3, ofInventory)
 	pinned, _ := d.Metric("pinwatch_pinned_executions", "build_id", "v1")

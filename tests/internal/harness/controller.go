@@ -189,7 +189,7 @@ func (c *Controller) tearDown(ctx context.Context, w *TWD, u *unstructured.Unstr
 			Namespace: n.Name, DeploymentName: w.Deployment, Identity: ControllerIdentity, IgnoreMissingTaskQueues: true,
 		})
 	}
-	if err == nil && c.deletion == ChildrenFirst {
+	if err == nil && c.deletion == ChildrenFirst && !slices.Contains(u.GetFinalizers(), metav1.FinalizerOrphanDependents) {
 		err = c.deleteChildren(ctx, u)
 	}
 	if err != nil {
