@@ -170,7 +170,7 @@ func (e *Engine) Wake(deployment string) {
 func (e *Engine) wakeLifeboats(key lifeboat.Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.wake(key).lifeboatsDue = true
+	e.wake(key).lifeboatsDue.Signal()
 }
 
 // Closed returns, by UID, how each teardown has closed since the last call.
@@ -257,7 +257,7 @@ func (e *Engine) add(j *job) {
 // wake asks for a pass over a key, and returns its work.
 func (e *Engine) wake(key lifeboat.Key) *deploymentWork {
 	if e.work[key] == nil {
-		e.work[key] = &deploymentWork{lifeboats: e.o.Lifeboats.NewGroup(key)}
+		e.work[key] = &deploymentWork{lifeboats: e.o.Lifeboats.NewGroup(key), lifeboatsDue: retry.NewWake()}
 	}
 	e.runner.Wake(key)
 	return e.work[key]

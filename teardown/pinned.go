@@ -114,9 +114,9 @@ func (j *job) checkDeployment(ctx context.Context, ref incident.DeploymentRef, e
 // same was reported before. callCtx bounds the calls to Temporal alone.
 func (j *job) checkVersion(ctx, callCtx context.Context, ref incident.DeploymentRef, build string, event incident.Event) (int64, error) {
 	client, version := j.reader(ref), incident.Version{Deployment: ref.Deployment, BuildID: build}
-	if err := j.giveWay(callCtx); err != nil {
+	if j.mustGiveWay() {
 		j.offerUncounted(callCtx, ref, build)
-		return 0, err
+		return 0, errPostponed
 	}
 	counted, err := client.CountPinned(callCtx, version)
 	if err != nil {

@@ -3,47 +3,106 @@ package teardown
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
+	"github.com/pinwatch/pinwatch/internal/retry"
 )
 
 // deploymentWork is all that runs under one key.
 type deploymentWork struct {
-	// lifeboats is used only by the key's passes. Engine.mu guards the rest.
+	// lifeboats is used only by the key's passes, and never under Engine.mu.
 	lifeboats *lifeboat.Group
-	// jobs has more than one for twins, or for a deployment that was installed and deleted again.
-	jobs []*job
-	// These say that something has changed which they have yet to look at.
-	jobsDue, lifeboatsDue bool
+	// lifeboatsDue says that something has changed which they have yet to look at.
+	lifeboatsDue retry.Wake
+
+	// Engine.mu guards these. jobs has more than one for twins, or for a deployment that was installed and deleted again.
+	jobs    []*job
+	jobsDue bool
 }
 
-func (w *deploymentWork) makeAllDue() { w.jobsDue, w.lifeboatsDue = true, true }
-
-// passOnChanges makes the lifeboats due if something has changed for them, and reports that.
-func (w *deploymentWork) passOnChanges() bool {
-	changed := w.lifeboatsDue
-	if changed {
-		w.lifeboats.MakeDue()
-	}
-	w.lifeboatsDue = false
-	return changed
+func (w *deploymentWork) makeAllDue() {
+	w.jobsDue = true
+	w.lifeboatsDue.Signal()
 }
 
 // reconcile is one pass over a deployment, most urgent first: what its lifeboats have to do in Kubernetes, its
 // teardowns, and then one lifeboat's calls to Temporal. Nothing in it outlasts a TWD's hold timeout.
 func (e *Engine) reconcile(ctx context.Context, key lifeboat.Key) (next time.Time) {
-	boats, jobs := e.beginPass(key)
-	if boats == nil {
+	w, jobs := e.beginPass(key)
+	if w == nil {
 		return time.Time{}
 	}
 
 	tendCtx, cancel := withDeadline(ctx, nextHoldTimeout(jobs))
-	boats.Tend(tendCtx)
-	cancel()
-
+	defer cancel()
 	var open []*job
+	w.tendWhile(tendCtx, func() { open = e.passJobs(ctx, jobs) })
+	for _, j := range open {
+		next = reconcile.Earliest(next, j.nextPass)
+	}
+
+	askCtx, cancel := withDeadline(ctx, nextHoldTimeout(open))
+	defer cancel()
+	callCtx, cancelCalls := e.runner.UntilWoken(askCtx, key)
+	defer cancelCalls()
+	w.lifeboats.AskTemporal(askCtx, callCtx, next)
+
+	if w.lifeboats.IsEmpty() {
+		e.forgetIfIdle(key)
+	}
+	return reconcile.Earliest(next, w.lifeboats.NextPass())
+}
+
+// beginPass returns the key's work, or nil, with the jobs due if a change concerns them.
+func (e *Engine) beginPass(key lifeboat.Key) (*deploymentWork, []*job) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w := e.work[key]
+	if w == nil {
+		return nil, nil
+	}
+	if w.jobsDue {
+		for _, j := range w.jobs {
+			j.nextPass = time.Now()
+		}
+	}
+	w.jobsDue = false
+	return w, slices.Clone(w.jobs)
+}
+
+// tendWhile tends the lifeboats before the teardowns run, and again at each change until they have. A teardown
+// can spend minutes on Temporal and its rate limit, and a launch needs neither.
+func (w *deploymentWork) tendWhile(ctx context.Context, teardowns func()) {
+	select {
+	case <-w.lifeboatsDue:
+		w.lifeboats.MakeDue()
+	default:
+	}
+	w.lifeboats.Tend(ctx)
+
+	done := make(chan struct{})
+	var tending sync.WaitGroup
+	tending.Go(func() {
+		for {
+			select {
+			case <-w.lifeboatsDue:
+				w.lifeboats.MakeDue()
+				w.lifeboats.Tend(ctx)
+			case <-done:
+				return
+			}
+		}
+	})
+	teardowns()
+	close(done)
+	tending.Wait()
+}
+
+// passJobs gives a pass to each job that is due, and returns those that are still open.
+func (e *Engine) passJobs(ctx context.Context, jobs []*job) (open []*job) {
 	for _, j := range jobs {
 		if ctx.Err() == nil && !time.Now().Before(j.nextPass) {
 			j.othersHoldTimeout = nextHoldTimeout(slices.DeleteFunc(slices.Clone(jobs), func(other *job) bool { return other == j }))
@@ -53,58 +112,18 @@ func (e *Engine) reconcile(ctx context.Context, key lifeboat.Key) (next time.Tim
 			}
 		}
 		open = append(open, j)
-		next = reconcile.Earliest(next, j.nextPass)
 	}
-
-	askCtx, cancel := withDeadline(ctx, nextHoldTimeout(open))
-	defer cancel()
-	callCtx, cancelCalls := e.runner.UntilWoken(askCtx, key)
-	defer cancelCalls()
-	boats.AskTemporal(askCtx, callCtx, next)
-
-	e.endPass(key)
-	return reconcile.Earliest(next, boats.NextPass())
+	return open
 }
 
-// beginPass returns the key's work, with all due that a change concerns.
-func (e *Engine) beginPass(key lifeboat.Key) (*lifeboat.Group, []*job) {
+// mustGiveWay leaves the rest of a teardown's counts to a later pass if one has hung and another teardown waits.
+func (j *job) mustGiveWay() bool { return j.countHung && len(j.e.jobsOf(j.key)) > 1 }
+
+// forgetIfIdle is for a key that has no lifeboats.
+func (e *Engine) forgetIfIdle(key lifeboat.Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	w := e.work[key]
-	if w == nil {
-		return nil, nil
-	}
-	w.passOnChanges()
-	if w.jobsDue {
-		for _, j := range w.jobs {
-			j.nextPass = time.Now()
-		}
-	}
-	w.jobsDue = false
-	return w.lifeboats, slices.Clone(w.jobs)
-}
-
-// giveWay comes before each of a teardown's counts, of which a pass can have hundreds. It lets the lifeboats
-// react to a change. Once a count has hung, it leaves the rest to a later pass if another teardown waits.
-func (j *job) giveWay(ctx context.Context) error {
-	j.e.mu.Lock()
-	w := j.e.work[j.key]
-	changed, othersWait := w.passOnChanges(), len(w.jobs) > 1
-	j.e.mu.Unlock()
-	if changed {
-		j.lifeboats.Tend(ctx)
-	}
-	if j.countHung && othersWait {
-		return errPostponed
-	}
-	return nil
-}
-
-// endPass forgets a key that has nothing left to do.
-func (e *Engine) endPass(key lifeboat.Key) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if w := e.work[key]; len(w.jobs) == 0 && w.lifeboats.IsEmpty() && !w.lifeboatsDue {
+	if w := e.work[key]; len(w.jobs) == 0 && len(w.lifeboatsDue) == 0 {
 		delete(e.work, key)
 	}
 }

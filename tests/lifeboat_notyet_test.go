@@ -168,21 +168,31 @@ func TestTeardownDoesNotQueueBehindTheChecksOfOldVersions(t *testing.T) {
 func TestLifeboatIsStoppedWhileItsTeardownsCountsHang(t *testing.T) {
 	t.Parallel()
 	r := newBoatRig(t, harness.TWDSpec{})
-	const others = 5
-	for i := range others {
-		r.twd.RollOut(fmt.Sprint("later-", i))
-	}
-	r.start("{temporal: {callTimeout: 3s}, detector: {schedule: '@every 1h'}, teardown: {drainTimeout: 1h}}")
+	r.twd.RollOut("later")
+	r.start("{temporal: {callTimeout: 1h}, detector: {schedule: '@every 1h'}, teardown: {drainTimeout: 1h}}")
 	r.uninstall()
 	id := r.d.WaitEvent("LifeboatPrepared").Str("incident_id")
-	counts := countsOf("later-")
+	counts := countsOf(":later")
 	r.proxy.Reset()
 	r.proxy.Hang(counts)
 	r.proxy.WaitCalls(1, counts)
 
 	require.Zero(t, r.Pinwatch("lifeboat", "stop", id).Code)
-	ordered := r.proxy.Count(counts)
 
 	r.d.WaitEvent("LifeboatRetired", "build_id", "v1")
-	assert.LessOrEqual(t, r.proxy.Count(counts)-ordered, 2, "it waits for the call that is under way, and not for the pass")
+}
+
+func TestLifeboatLaunchesWhileItsTeardownWaitsForTemporal(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, harness.TWDSpec{Kind: harness.WorkerDeploymentKind})
+	r.twd.RollOut("v2")
+	r.Temporal.StartPinned(r.twd.Version("v2"), 1)
+	r.start("{temporal: {callTimeout: 1h}, detector: {schedule: '@every 1h'}}")
+	// The first version is counted, and the teardown never hears of the second.
+	r.proxy.Hang(func(harness.Call) bool { return !r.isClosed() })
+
+	r.uninstall()
+
+	r.d.WaitEvent("LifeboatLaunched")
+	assert.Len(t, r.d.Events("LifeboatPrepared"), 1)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -39,10 +40,13 @@ type Offer struct {
 
 func (o Offer) wantsLifeboat() bool { return o.Count > 0 || o.CountFailed }
 
-// Group is the lifeboats of one key. Its methods run in that key's passes, and so never side by side.
+// Group is the lifeboats of one key. Its methods run in that key's passes, one at a time.
 type Group struct {
 	fleet *Fleet
 	key   Key
+
+	// mu lets the lifeboats be tended while the key's teardown waits for Temporal.
+	mu    sync.Mutex
 	boats []*boat
 	// listed says that boats has all that the ledger has.
 	listed bool
@@ -57,6 +61,8 @@ func (f *Fleet) NewGroup(key Key) *Group {
 
 // MakeDue is for a change in the cluster or the ledger, which every lifeboat has to look at.
 func (g *Group) MakeDue() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for _, b := range g.boats {
 		b.nextPass = time.Now()
 	}
@@ -64,9 +70,11 @@ func (g *Group) MakeDue() {
 
 // Tend has each lifeboat that is due do all that it can without Temporal.
 func (g *Group) Tend(ctx context.Context) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.addRecordedBoats()
 	for _, offer := range slices.AppendSeq(g.fleet.takeRemoved(g.key), maps.Values(g.undecided)) {
-		g.Offer(ctx, offer)
+		g.offer(ctx, offer)
 	}
 	for _, b := range slices.Clone(g.boats) {
 		if ctx.Err() == nil && !time.Now().Before(b.nextPass) {
@@ -78,6 +86,12 @@ func (g *Group) Tend(ctx context.Context) {
 // Offer gives a count to the version's lifeboat, which is made if the version has or may have runs. It returns
 // once that has done all that it can without Temporal. Keeps then says what has come of it.
 func (g *Group) Offer(ctx context.Context, offer Offer) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.offer(ctx, offer)
+}
+
+func (g *Group) offer(ctx context.Context, offer Offer) {
 	id := idOf(offer.DeploymentRef, offer.BuildID)
 	delete(g.undecided, id)
 	switch b, doubt := g.find(offer.DeploymentRef, offer.BuildID); {
@@ -97,6 +111,8 @@ func (g *Group) Keeps(ref incident.DeploymentRef, build string) (bool, error) {
 	if !g.fleet.Covers(ref) {
 		return false, nil
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	b, err := g.find(ref, build)
 	if b == nil {
 		return false, err
@@ -110,12 +126,16 @@ func (g *Group) Keeps(ref incident.DeploymentRef, build string) (bool, error) {
 
 // HasUnrecorded reports that a lifeboat is wanted of which a restart would know nothing.
 func (g *Group) HasUnrecorded() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	return len(g.undecided) > 0 || slices.ContainsFunc(g.boats, func(b *boat) bool { return b.wanted && !b.entry.Exists() })
 }
 
 // AskTemporal gives a whole pass to the lifeboat that has waited longest to call Temporal. Those calls run
 // under callCtx. The wait for a turn at the target ends when other work of the key is due, such as at othersDue.
 func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	var first *boat
 	for _, b := range g.boats {
 		othersDue = reconcile.Earliest(othersDue, b.nextPass)
@@ -143,6 +163,8 @@ func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
 
 // NextPass returns when a lifeboat next has something to do, or the zero time if there is none.
 func (g *Group) NextPass() (next time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if len(g.undecided) > 0 {
 		next = time.Now().Add(g.fleet.timing.Retry)
 	}
@@ -153,7 +175,11 @@ func (g *Group) NextPass() (next time.Time) {
 }
 
 // IsEmpty reports that there is no lifeboat, and that none is wanted.
-func (g *Group) IsEmpty() bool { return len(g.boats) == 0 && len(g.undecided) == 0 }
+func (g *Group) IsEmpty() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.boats) == 0 && len(g.undecided) == 0
+}
 
 func (g *Group) pass(ctx context.Context, b *boat, offer *Offer, askTemporal func(step) error) {
 	if closed := b.pass(ctx, offer, askTemporal); closed {
