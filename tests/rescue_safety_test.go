@@ -238,6 +238,7 @@ func TestRescueFailsForARunWhoseActivityTheTargetDoesNotRun(t *testing.T) {
 		"it lacks it":              {moveToV2, harness.WorkerSpec{Version: v2, LacksFetch: true}, "do not have its activity Fetch; it was put back"},
 		"it has no free slot":      {moveToV2, harness.WorkerSpec{Version: v2, ActivitySlots: 1}, "took its activity Fetch in 2s (see --wait); it was put back"},
 		"unversioned ones lack it": {autoUpgrading, harness.WorkerSpec{Queue: v1.Queue(), LacksFetch: true}, "do not have its activity Fetch"},
+		"they are slow to say so":  {autoUpgrading, harness.WorkerSpec{Queue: v1.Queue(), LacksFetch: true, SlowToRefuse: true}, "do not have its activity Fetch"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

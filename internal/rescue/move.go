@@ -25,8 +25,8 @@ type move struct {
 	// previous is the override to put back, and applied the one in force.
 	previous, applied temporal.Override
 	previousAuthor    string
-	// untried are the activities that the move has sent to the destination, and that no worker there has taken.
-	untried []temporal.Task
+	// untried are the activities that the destination has yet to show that it has.
+	untried []*untriedActivity
 	// departure completed its last task before the move.
 	departure incident.Version
 	// mustProve is set for a run whose replay at the destination is in doubt, and replayed once a worker there has completed a task of it.

@@ -21,6 +21,7 @@ type WorkerSpec struct {
 	NoActivities  bool    // poll for workflow tasks only
 	Incompatible  bool    // fail to replay the runs that other workers began
 	LacksFetch    bool    // fail the activity of RunActivity as unknown
+	SlowToRefuse  bool    // with LacksFetch: take a second over that
 	Sessions      bool    // serve OpenSession
 	Pollers       int     // on each queue; default 1
 	ActivitySlots int     // default: the SDK's
@@ -131,6 +132,8 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 	} else {
 		if !spec.LacksFetch {
 			w.RegisterActivityWithOptions(fetch, activity.RegisterOptions{Name: activityType})
+		} else if spec.SlowToRefuse {
+			w.RegisterActivityWithOptions(refuseSlowly, activity.RegisterOptions{Name: activityType})
 		}
 		w.RegisterActivityWithOptions(failOnStop, activity.RegisterOptions{Name: interruptedActivityType})
 		w.RegisterActivityWithOptions(linger, activity.RegisterOptions{Name: longActivityType})

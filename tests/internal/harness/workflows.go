@@ -9,6 +9,7 @@ import (
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
+	sdktemporal "go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 )
 
@@ -143,6 +144,12 @@ func failOnStop(ctx context.Context) error {
 }
 
 func fetch(context.Context) error { return nil }
+
+// refuseSlowly fails as the SDK of a busy worker does for an activity that it lacks.
+func refuseSlowly(context.Context) error {
+	time.Sleep(time.Second)
+	return sdktemporal.NewApplicationError("unable to find activityType="+activityType, "ActivityNotRegisteredError")
+}
 
 // linger keeps its slot until its worker stops, and then reports nothing, as a killed pod would not.
 func linger(ctx context.Context) error {
