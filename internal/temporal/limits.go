@@ -49,18 +49,17 @@ type limits struct {
 	pausedUntil time.Time
 }
 
-// visibilityBurst is in seconds' worth of calls. At the default rate it lets through the eight that a
-// scan with one finding makes, and stays under a server's own burst of ten.
-const visibilityBurst = 1.6
+// At the default rate, a burst lets through the visibility calls of a scan with one finding, and stays under a server's own burst of ten.
+const defaultRPS, defaultBurst = 5, 8
 
-// newLimits allows the other classes bursts of one second's worth of calls.
+// newLimits allows bursts of one second's worth of calls, and more of visibility calls unless the rate was lowered to spare the server.
 func newLimits(visibilityRPS float64) *limits {
 	l := &limits{checking: semaphore.NewWeighted(int64(math.Ceil(visibilityRPS * shares[deploymentWrite] / 2)))}
 	for c, share := range shares {
 		rps := visibilityRPS * share
 		burst := int(math.Ceil(rps))
-		if class(c) == visibility {
-			burst = max(burst, int(rps*visibilityBurst))
+		if class(c) == visibility && rps >= defaultRPS {
+			burst = int(rps * defaultBurst / defaultRPS)
 		}
 		l.buckets[c] = rate.NewLimiter(rate.Limit(rps), burst)
 	}
