@@ -214,12 +214,10 @@ func (j *job) clusterFacts(s sighting) deletion.Cluster {
 		}
 	}
 	// The teardowns of one key take turns, so a twin's may have let it go before this one first looked.
-	for _, other := range j.e.jobsOf(j.key) {
-		if other.deletedWith[j.uid] && other.presence != deletion.Held {
-			twin := factsOf(other.last)
-			twin.DrainsLonger = other.rec.Begun && other.rec.Skip == "" && other.rec.Target == j.rec.Target
-			c.Twins = append(c.Twins, twin)
-		}
+	for _, other := range j.e.goneTwinsOf(j) {
+		twin := factsOf(other.last)
+		twin.DrainsLonger = other.rec.Begun && other.rec.Skip == "" && other.rec.Target == j.rec.Target
+		c.Twins = append(c.Twins, twin)
 	}
 	return c
 }

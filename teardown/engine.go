@@ -214,6 +214,16 @@ func (e *Engine) jobsOf(key lifeboat.Key) []*job {
 	return slices.Clone(e.work[key].jobs)
 }
 
+// goneTwinsOf returns the teardowns that saw a job's TWD being deleted, and have since let their own go. It is for the job's own passes.
+func (e *Engine) goneTwinsOf(j *job) []*job {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	w := e.work[j.key]
+	return slices.DeleteFunc(slices.Concat(w.jobs, w.closedTwins), func(other *job) bool {
+		return !other.deletedWith[j.uid] || other.presence == deletion.Held
+	})
+}
+
 func (e *Engine) inScope(namespace string) bool {
 	return kube.InScope(e.o.Config.Kubernetes.Namespaces, namespace)
 }
@@ -238,6 +248,9 @@ func (e *Engine) close(j *job) {
 	defer e.mu.Unlock()
 	w := e.work[j.key]
 	w.jobs = slices.DeleteFunc(w.jobs, func(other *job) bool { return other == j })
+	if len(j.deletedWith) > 0 {
+		w.closedTwins = append(w.closedTwins, j)
+	}
 	delete(e.jobs, j.uid)
 	delete(e.unreadable, j.uid)
 	e.closed[j.uid] = j.outcome

@@ -21,6 +21,8 @@ type deploymentWork struct {
 	// Engine.mu guards these. jobs has more than one for twins, or for a deployment that was installed and deleted again.
 	jobs    []*job
 	jobsDue bool
+	// closedTwins have closed, but still count for the twins that were deleted with them.
+	closedTwins []*job
 }
 
 func (w *deploymentWork) makeAllDue() {

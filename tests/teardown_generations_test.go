@@ -124,9 +124,11 @@ func TestTwinThatHasJustGoneStillCounts(t *testing.T) {
 	for name, c := range map[string]struct {
 		annotation, value string
 		stranded          int
+		endsFirst         bool
 	}{
-		"it drains longer": {"pinwatch.dev/drain-timeout", "6s", 1},
-		"it asks for skip": {"pinwatch.dev/teardown", "skip", 0},
+		"it drains longer": {"pinwatch.dev/drain-timeout", "6s", 1, false},
+		"it has ended too": {"pinwatch.dev/drain-timeout", "6s", 1, true},
+		"it asks for skip": {"pinwatch.dev/teardown", "skip", 0, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -143,6 +145,11 @@ func TestTwinThatHasJustGoneStillCounts(t *testing.T) {
 				other.Delete()
 				time.Sleep(time.Until(deletedAt.Add(7 * time.Second)))
 			})
+			if c.endsFirst {
+				// Temporal is so slow that the first teardown has no pollers and no second count left to wait for.
+				r.proxy.Before(harness.Nth(2, harness.Method("SetWorkerDeploymentManager")), func(harness.Call) { r.Temporal.WaitNoPollers(r.v1) })
+				r.proxy.Before(harness.Method("DeleteWorkerDeployment"), func(harness.Call) { time.Sleep(6 * time.Second) })
+			}
 
 			r.twd.Delete()
 
