@@ -26,6 +26,8 @@ type memory struct {
 	unlisted rotation[string]
 	// likely are the versions that will probably have pinned runs in the next scan.
 	likely map[incident.Version]bool
+	// unserved are the queues on which pinned work was last found to wait.
+	unserved map[incident.Version][]incident.Queue
 	// catalogs is keyed by deployment.
 	catalogs map[string]catalog
 	queues   map[vacancy]knownQueue
@@ -36,6 +38,18 @@ func (m *memory) limit(perScan int) int {
 		return perScan
 	}
 	return math.MaxInt
+}
+
+// noteUnserved takes in a scan's findings. Only a complete scan shows that a wait has ended.
+func (m *memory) noteUnserved(result incident.Scan) {
+	if result.Err == nil || m.unserved == nil {
+		m.unserved = map[incident.Version][]incident.Queue{}
+	}
+	for _, f := range result.Findings {
+		if f.Kind == incident.VersionUnserved {
+			m.unserved[f.Version] = f.Queues
+		}
+	}
 }
 
 // rotation spreads checks over scans, but never leaves out one that has a

@@ -102,6 +102,7 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 
 	result := s.finish()
 	s.memory.primed = s.memory.primed || result.Err == nil
+	s.memory.noteUnserved(result)
 	return result
 }
 

@@ -86,27 +86,30 @@ func (o *outage) String() string {
 func (s *scan) checkServed(ctx context.Context, v incident.Version, info *temporal.VersionInfo) (deadRouting bool, err error) {
 	var unpolled, routed outage
 	for _, q := range info.Queues {
+		// A backlog is an estimate, so it alone does not show that a wait has ended.
+		waited := slices.Contains(s.memory.unserved[v], q)
+		isShort := func(b temporal.Backlog) bool { return !waited && !b.MayBeOlder(s.Grace) }
 		backlog, known := info.Backlogs[q]
-		if q.Type == incident.NexusQueue || (known && !backlog.MayBeOlder(s.Grace)) {
+		if q.Type == incident.NexusQueue || (known && isShort(backlog)) {
 			continue // Nexus tasks are never queued.
 		}
 		queue, err := s.observer.Queue(ctx, q)
 		if err != nil {
 			return false, err
 		}
-		if queue.Pollers[v] > 0 || (!known && !queue.Backlog.MayBeOlder(s.Grace)) {
+		if queue.Pollers[v] > 0 || (!known && isShort(queue.Backlog)) {
 			continue
 		}
 		getsNewWork := slices.Contains(queue.Routes, v)
 		if !known {
 			if backlog, err = s.client.VersionBacklog(ctx, v, q, getsNewWork); err != nil {
 				return false, err
-			} else if !backlog.MayBeOlder(s.Grace) {
+			} else if isShort(backlog) {
 				continue
 			}
 		}
 		unpolled.add(q, backlog)
-		if getsNewWork {
+		if getsNewWork && backlog.MayBeOlder(s.Grace) {
 			routed.add(q, backlog)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -60,6 +61,24 @@ func TestIncidentOpensGrowsWorsensResolvesAndReopens(t *testing.T) {
 	assert.Len(t, r.Events("StrandedExecutionsDetected"), 4)
 	assert.Len(t, r.Events("StrandedExecutionsResolved"), 1)
 	assert.Empty(t, r.slack.Rejections())
+}
+
+// Server 1.29 shows none in the middle of the version's deletion.
+func TestIncidentDoesNotResolveOnAnEmptyBacklogWhileItsRunWaits(t *testing.T) {
+	t.Parallel()
+	r, proxy := newAlertRig(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	runs := r.unserve()
+	d := r.StartDaemon(harness.TargetConfig(proxy.Address, r.Temporal.Name), "detector: {schedule: '@every 1s', grace: 1s}")
+	d.WaitEvent("StrandedExecutionsDetected", "kind", "VersionUnserved")
+
+	claimBacklog(proxy, &taskqueuepb.TaskQueueStats{})
+	for range 3 {
+		d.WaitScan(r.Temporal.Name)
+	}
+	require.Empty(t, d.Events("StrandedExecutionsResolved"))
+
+	r.Temporal.Terminate(runs...)
+	d.WaitEvent("StrandedExecutionsResolved")
 }
 
 func TestEveryStrandedRunIsLoggedOnceAndARestartRepeatsNothing(t *testing.T) {

@@ -25,7 +25,6 @@ func backdate(proxy *harness.TemporalProxy, age time.Duration) {
 			t.Seconds -= int64(age.Seconds())
 		}
 	}
-	old := &taskqueuepb.TaskQueueStats{ApproximateBacklogCount: 1, ApproximateBacklogAge: durationpb.New(age)}
 	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeWorkflowExecutionResponse) {
 		shift(r.GetPendingWorkflowTask().GetScheduledTime())
 	})
@@ -34,16 +33,21 @@ func backdate(proxy *harness.TemporalProxy, age time.Duration) {
 			shift(event.GetEventTime())
 		}
 	})
+	claimBacklog(proxy, &taskqueuepb.TaskQueueStats{ApproximateBacklogCount: 1, ApproximateBacklogAge: durationpb.New(age)})
+}
+
+// claimBacklog gives every queue the same figures.
+func claimBacklog(proxy *harness.TemporalProxy, stats *taskqueuepb.TaskQueueStats) {
 	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeWorkerDeploymentVersionResponse) {
 		for _, q := range r.GetVersionTaskQueues() {
-			q.Stats = old
+			q.Stats = stats
 		}
 	})
 	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeTaskQueueResponse) {
-		r.Stats = old
+		r.Stats = stats
 		for _, version := range r.GetVersionsInfo() { //nolint:staticcheck // What Server 1.29 is asked.
 			for _, info := range version.GetTypesInfo() {
-				info.Stats = old
+				info.Stats = stats
 			}
 		}
 	})
