@@ -23,7 +23,8 @@ func TestIncidentOnWorkerDeploymentWithClusterConnection(t *testing.T) {
 			v1 := wd.Version("v1")
 			runs := f.Temporal.StartRuns(harness.RunSpec{Version: v1, Count: 3, Prefix: "cust"})
 			f.Temporal.WaitVisible(v1, runs...)
-			d := f.StartDaemon(slack.Config())
+			// The controller then has 30 s before it counts as stuck, which would be a second post.
+			d := f.StartDaemon(slack.Config(), "teardown: {retryInterval: 5s}")
 			d.WaitMetric(0, "pinwatch_target_stranded_executions", "temporal_address", proxy.Address)
 			waitRemembered(t, f, 1)
 			waitTemplates(t, f, 1)
