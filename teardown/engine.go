@@ -207,11 +207,11 @@ func (e *Engine) isAlone(j *job) bool {
 	return e.listed
 }
 
-// jobsOf is for the key's own passes.
-func (e *Engine) jobsOf(key lifeboat.Key) []*job {
+// sharesKey reports that another open teardown has the job's key. It is for the job's own passes.
+func (e *Engine) sharesKey(j *job) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.Clone(e.work[key].jobs)
+	return len(e.work[j.key].jobs) > 1
 }
 
 // goneTwinsOf returns the teardowns that saw a job's TWD being deleted, and have since let their own go. It is for the job's own passes.

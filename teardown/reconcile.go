@@ -119,7 +119,7 @@ func (e *Engine) passJobs(ctx context.Context, jobs []*job) (open []*job) {
 }
 
 // mustGiveWay leaves the rest of a teardown's counts to a later pass if one has hung and another teardown waits.
-func (j *job) mustGiveWay() bool { return j.countHung && len(j.e.jobsOf(j.key)) > 1 }
+func (j *job) mustGiveWay() bool { return j.countHung && j.e.sharesKey(j) }
 
 // forgetIfIdle is for a key that has no lifeboats.
 func (e *Engine) forgetIfIdle(key lifeboat.Key) {

@@ -63,7 +63,7 @@ func TestIncidentOpensGrowsWorsensResolvesAndReopens(t *testing.T) {
 	assert.Empty(t, r.slack.Rejections())
 }
 
-// Server 1.29 shows none in the middle of the version's deletion.
+// A backlog is only the server's estimate.
 func TestIncidentDoesNotResolveOnAnEmptyBacklogWhileItsRunWaits(t *testing.T) {
 	t.Parallel()
 	r, proxy := newAlertRig(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
