@@ -20,6 +20,7 @@ func TestRunRefusesABadConfigAtOnce(t *testing.T) {
 		"teardown: {holdTimout: 1m}":               `line 1: teardown.holdTimout: unknown key; did you mean "holdTimeout"?`,
 		"detector: {grace: 10 minutes}":            `detector.grace: "10 minutes" is not a duration; write a number with the unit`,
 		"kubernetes:\n  namespaces:\n  # - prod\n": "line 2: kubernetes.namespaces: has no value",
+		"teardown:\n  mode:\n":                     "line 2: teardown.mode: has no value; write enforce or observe",
 		"slack: {webhookURLFile: /no/such/file}":   `slack.webhookURLFile: cannot read "/no/such/file"`,
 		"{\x00}\x00":                               "UTF-16 with no byte order mark",
 		"slack:\r\n  channel: #incidents\r\n":      "line 2: slack.channel: YAML took the channel for a comment",
