@@ -70,6 +70,18 @@ func accountOf(name string, live *corev1.ServiceAccount) Account {
 	return a
 }
 
+// findGoneAccounts spares a launch in this pass the wait for a read of each account that has gone.
+func (b *boat) findGoneAccounts(ctx context.Context) {
+	b.goneAccounts = map[string]bool{}
+	if b.rec.Phase != Standby {
+		return
+	}
+	for _, a := range b.rec.Accounts {
+		_, err := b.core().ServiceAccounts(b.rec.K8sNamespace).Get(ctx, a.Name, metav1.GetOptions{})
+		b.goneAccounts[a.Name] = apierrors.IsNotFound(err)
+	}
+}
+
 // keepAccounts makes again those that are gone, as they were last seen.
 func (b *boat) keepAccounts(ctx context.Context) error {
 	var errs []error
@@ -85,8 +97,12 @@ func (b *boat) keepAccount(ctx context.Context, a *Account) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	accounts := b.core().ServiceAccounts(b.rec.K8sNamespace)
-	live, err := accounts.Get(ctx, a.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	var live *corev1.ServiceAccount
+	var err error
+	if !b.goneAccounts[a.Name] {
+		live, err = accounts.Get(ctx, a.Name, metav1.GetOptions{})
+	}
+	if b.goneAccounts[a.Name] || apierrors.IsNotFound(err) {
 		labels := map[string]string{Label: b.rec.ID}
 		maps.Copy(labels, a.Labels)
 		live, err = accounts.Create(ctx, &corev1.ServiceAccount{

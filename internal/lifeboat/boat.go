@@ -48,13 +48,14 @@ type boat struct {
 	refused bool
 
 	// These last for one pass. namespace is nil if it is lost, and problem is the first error.
-	observed  bool
-	namespace *corev1.Namespace
-	lost      Failure
-	owned     map[string]*appsv1.Deployment
-	tried     map[step]bool
-	unrouted  bool
-	problem   error
+	observed     bool
+	namespace    *corev1.Namespace
+	lost         Failure
+	owned        map[string]*appsv1.Deployment
+	goneAccounts map[string]bool
+	tried        map[step]bool
+	unrouted     bool
+	problem      error
 }
 
 func (b *boat) facts() facts {

@@ -8,23 +8,38 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
-// observe reads the lifeboat's own Deployments and then their namespace, whose deletion would explain theirs.
+// observe reads the lifeboat's own Deployments and their namespace.
 func (b *boat) observe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	b.owned, b.namespace, b.lost = map[string]*appsv1.Deployment{}, nil, Failure{}
-	list, listErr := b.deployments().List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID})
-	namespace, err := b.core().Namespaces().Get(ctx, b.rec.K8sNamespace, metav1.GetOptions{})
+	var (
+		owned        map[string]*appsv1.Deployment
+		namespace    *corev1.Namespace
+		listErr, err error
+	)
+	list := func(ctx context.Context) { owned, listErr = b.listOwned(ctx) }
+	readNamespace := func(ctx context.Context) {
+		namespace, err = b.core().Namespaces().Get(ctx, b.rec.K8sNamespace, metav1.GetOptions{})
+	}
+	reconcile.All(ctx, list, readNamespace, b.findGoneAccounts)
+	// The namespace's deletion would explain a missing Deployment, and may have begun since it was read.
+	isMissing := func(o Object) bool { return o.Kind == deploymentKind && o.UID != "" && owned[o.Name] == nil }
+	if err == nil && slices.ContainsFunc(b.rec.Objects, isMissing) {
+		readNamespace(ctx)
+	}
 	switch {
 	case apierrors.IsNotFound(err), err == nil && namespace.DeletionTimestamp != nil:
 		b.lost = Failure{namespaceGone, "the namespace " + b.rec.K8sNamespace + " was deleted"}
@@ -37,14 +52,23 @@ func (b *boat) observe(ctx context.Context) error {
 	case listErr != nil:
 		return fmt.Errorf("list the lifeboat's Deployments: %w", listErr)
 	default:
-		b.namespace = namespace
-		for i, d := range list.Items {
-			if planned := b.rec.object(deploymentKind, d.Name); d.DeletionTimestamp == nil && (planned == nil || b.rec.isOwn(*planned, &d)) {
-				b.owned[d.Name] = &list.Items[i]
-			}
-		}
+		b.namespace, b.owned = namespace, owned
 	}
 	return nil
+}
+
+func (b *boat) listOwned(ctx context.Context) (map[string]*appsv1.Deployment, error) {
+	list, err := b.deployments().List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID})
+	if err != nil {
+		return nil, err
+	}
+	owned := map[string]*appsv1.Deployment{}
+	for i, d := range list.Items {
+		if planned := b.rec.object(deploymentKind, d.Name); d.DeletionTimestamp == nil && (planned == nil || b.rec.isOwn(*planned, &d)) {
+			owned[d.Name] = &list.Items[i]
+		}
+	}
+	return owned, nil
 }
 
 func (b *boat) namespaceReplaced() Failure {
