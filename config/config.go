@@ -67,7 +67,7 @@ type Temporal struct {
 type Detector struct {
 	Schedule string        `yaml:"schedule"`
 	Grace    time.Duration `yaml:"grace"`
-	// AllQueues also checks the queues of runs that have never completed a task, whether or not a version has them.
+	// AllQueues also checks the queues of new and AutoUpgrade runs, whether or not a version has them.
 	AllQueues bool `yaml:"allQueues"`
 	// BlindAfter is how long a target may fail its scans before that is an incident.
 	BlindAfter time.Duration `yaml:"blindAfter"`
@@ -77,10 +77,18 @@ type Detector struct {
 type Inventory struct {
 	Enabled  bool   `yaml:"enabled"`
 	Schedule string `yaml:"schedule"`
-	// VersionLimit is the server's matching.maxVersionsInDeployment, which it does not tell.
-	VersionLimit int `yaml:"versionLimit"`
+	// These are as in incident.Limits.
+	ControllerLimit int `yaml:"controllerLimit"`
+	VersionLimit    int `yaml:"versionLimit"`
+	DeploymentLimit int `yaml:"deploymentLimit"`
+	QueueLimit      int `yaml:"queueLimit"`
 	// OverdueAfter is how long a version may go on draining before the alert rules report it.
 	OverdueAfter time.Duration `yaml:"overdueAfter"`
+}
+
+// Limits returns those at which a rollout stops.
+func (i Inventory) Limits() incident.Limits {
+	return incident.Limits{Controller: i.ControllerLimit, Versions: i.VersionLimit, Deployments: i.DeploymentLimit, Queues: i.QueueLimit}
 }
 
 // Mode says whether pinwatch acts on a deletion.
@@ -148,6 +156,7 @@ type SlackRoute struct {
 
 // Default returns the configuration that an empty file gives.
 func Default() Config {
+	limits := incident.DefaultLimits
 	return Config{
 		Listen:            ":8080",
 		LeaderElection:    true,
@@ -156,7 +165,10 @@ func Default() Config {
 		Kubernetes:        Kubernetes{ReadSecrets: true, KeepPodTemplates: true},
 		Temporal:          Temporal{VisibilityRPS: 5, CallTimeout: 10 * time.Second},
 		Detector:          Detector{Schedule: "@every 1m", Grace: 10 * time.Minute, BlindAfter: 10 * time.Minute},
-		Inventory:         Inventory{Enabled: true, Schedule: "@every 5m", VersionLimit: incident.DefaultVersionLimit, OverdueAfter: 7 * 24 * time.Hour},
+		Inventory: Inventory{
+			Enabled: true, Schedule: "@every 5m", OverdueAfter: 7 * 24 * time.Hour,
+			ControllerLimit: limits.Controller, VersionLimit: limits.Versions, DeploymentLimit: limits.Deployments, QueueLimit: limits.Queues,
+		},
 		Teardown: Teardown{
 			Mode:          Enforce,
 			HoldTimeout:   10 * time.Minute,

@@ -17,6 +17,9 @@ func shortened(shipped, short time.Duration) time.Duration {
 // It stands outside Timing because commands with no configuration need it too.
 func SettlingTime() time.Duration { return shortened(5*time.Second, 2*time.Second) }
 
+// SignOfLifeMargin is how late a worker's poll or heartbeat may be, by another machine's clock, before the worker counts as dead.
+func SignOfLifeMargin() time.Duration { return shortened(20*time.Second, 8*time.Second) }
+
 // Timing holds every duration that follows from teardown.retryInterval. The defaults are in brackets.
 type Timing struct {
 	// Retry is the time between two passes over work that is under way (10 s).

@@ -46,9 +46,15 @@ func (v validator) config(c *Config) {
 	if _, err := ParseSchedule(c.Inventory.Schedule); err != nil {
 		v.add("inventory.schedule", "%v", err)
 	}
-	if c.Inventory.VersionLimit < 1 {
-		v.add("inventory.versionLimit", "must be 1 or more: give the server's matching.maxVersionsInDeployment; the default is %d", incident.DefaultVersionLimit)
+	limit := func(key string, value, byDefault int, source string) {
+		if value < 1 {
+			v.add("inventory."+key, "must be 1 or more: give %s; the default is %d", source, byDefault)
+		}
 	}
+	limit("controllerLimit", c.Inventory.ControllerLimit, incident.DefaultLimits.Controller, "the worker controller's limit on versions that are ineligible for deletion")
+	limit("versionLimit", c.Inventory.VersionLimit, incident.DefaultLimits.Versions, "the server's matching.maxVersionsInDeployment")
+	limit("deploymentLimit", c.Inventory.DeploymentLimit, incident.DefaultLimits.Deployments, "the server's matching.maxDeployments")
+	limit("queueLimit", c.Inventory.QueueLimit, incident.DefaultLimits.Queues, "the server's matching.maxTaskQueuesInDeploymentVersion")
 	v.positive("inventory.overdueAfter", c.Inventory.OverdueAfter)
 	v.teardown(&c.Teardown)
 	if c.Guard.Enabled && c.Teardown.Mode == Observe {

@@ -15,19 +15,32 @@ const maxAhead = 2 * parallelism
 // It judges nothing: each answer, or failure, waits for the version's check.
 type ahead struct {
 	calls   sync.WaitGroup
-	answers map[incident.Version]func() (*temporal.VersionInfo, error)
+	answers map[incident.Version]func() description
+}
+
+type description struct {
+	info *temporal.VersionInfo
+	err  error
+}
+
+// startAhead starts a call whose answer is needed later, and returns the way to wait for that.
+func startAhead[T any](a *ahead, call func() T) (answer func() T) {
+	answer = sync.OnceValue(call)
+	a.calls.Go(func() { answer() })
+	return answer
 }
 
 // describeAhead must not be called once the checks have started.
 func (s *scan) describeAhead(ctx context.Context, versions []incident.Version) {
 	if s.ahead.answers == nil {
-		s.ahead.answers = map[incident.Version]func() (*temporal.VersionInfo, error){}
+		s.ahead.answers = map[incident.Version]func() description{}
 	}
 	for _, v := range versions {
 		if len(s.ahead.answers) < maxAhead && s.ahead.answers[v] == nil && s.covered(v.Deployment) {
-			answer := sync.OnceValues(func() (*temporal.VersionInfo, error) { return s.client.DescribeVersionBacklogs(ctx, v) })
-			s.ahead.answers[v] = answer
-			s.ahead.calls.Go(func() { _, _ = answer() })
+			s.ahead.answers[v] = startAhead(&s.ahead, func() description {
+				info, err := s.client.DescribeVersionBacklogs(ctx, v)
+				return description{info, err}
+			})
 		}
 	}
 }
@@ -35,7 +48,7 @@ func (s *scan) describeAhead(ctx context.Context, versions []incident.Version) {
 // describeVersion returns the first description of v, with its backlogs.
 func (s *scan) describeVersion(ctx context.Context, v incident.Version) (*temporal.VersionInfo, error) {
 	if answer := s.ahead.answers[v]; answer != nil {
-		return answer()
+		return answer().info, answer().err
 	}
 	return s.client.DescribeVersionBacklogs(ctx, v)
 }

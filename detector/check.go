@@ -177,7 +177,7 @@ func EachRun(ctx context.Context, client *temporal.Client, f incident.Finding, e
 	}
 	switch f.Kind {
 	case incident.DeadRouting:
-		return client.ListRouted(ctx, f.Queues, judged(routedTo(f.Version)))
+		return cmp.Or(client.ListRouted(ctx, f.Queues, judged(routedTo(f.Version))), eachLost(ctx, client, f, sampled, each))
 	case incident.QueueAtRisk:
 		return client.ListRouted(ctx, f.Queues, described(func(e *temporal.Execution) (incident.Run, bool, error) {
 			depends, err := s.dependsOn(ctx, e, f.Version, f.Queues)

@@ -2,9 +2,11 @@ package detector
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
@@ -19,15 +21,18 @@ const (
 type memory struct {
 	// primed is set by the first complete scan. Until then a scan checks
 	// everything, since an incident from before a restart could be anywhere.
-	primed  bool
-	routed  rotation[incident.Version]
-	vacated rotation[vacancy]
+	primed bool
+	// lastComplete is when the last complete scan began.
+	lastComplete time.Time
+	routed       rotation[incident.Version]
+	vacated      rotation[vacancy]
 	// unlisted are the deployments that Kubernetes has and the listing lacks.
 	unlisted rotation[string]
 	// likely are the versions that will probably have pinned runs in the next scan.
 	likely map[incident.Version]bool
-	// unserved are the queues on which pinned work was last found to wait.
+	// unserved are the queues on which work was last found to wait.
 	unserved map[incident.Version][]incident.Queue
+	served   lastServed
 	// catalogs is keyed by deployment.
 	catalogs map[string]catalog
 	queues   map[vacancy]knownQueue
@@ -40,16 +45,47 @@ func (m *memory) limit(perScan int) int {
 	return math.MaxInt
 }
 
-// noteUnserved takes in a scan's findings. Only a complete scan shows that a wait has ended.
-func (m *memory) noteUnserved(result incident.Scan) {
+// take takes in a scan. Only a complete one shows that a wait has ended.
+func (m *memory) take(result incident.Scan) {
+	if result.Err == nil {
+		m.primed, m.lastComplete = true, result.Started
+	}
+	m.served.forgetBefore(result.Started.Add(-versionLossMemory))
 	if result.Err == nil || m.unserved == nil {
 		m.unserved = map[incident.Version][]incident.Queue{}
 	}
 	for _, f := range result.Findings {
-		if f.Kind == incident.VersionUnserved {
-			m.unserved[f.Version] = f.Queues
+		for _, q := range f.Queues {
+			if !slices.Contains(m.unserved[f.Version], q) {
+				m.unserved[f.Version] = append(m.unserved[f.Version], q)
+			}
 		}
 	}
+}
+
+// lastServed outlasts the server's own memory of workers, which can be seconds.
+type lastServed struct {
+	mu    sync.Mutex
+	times map[post]time.Time
+}
+
+// note takes a sign of workers, which may be zero, and returns the latest.
+func (l *lastServed) note(p post, at time.Time) time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.times == nil {
+		l.times = map[post]time.Time{}
+	}
+	if at.After(l.times[p]) {
+		l.times[p] = at
+	}
+	return l.times[p]
+}
+
+func (l *lastServed) forgetBefore(t time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.times, func(_ post, at time.Time) bool { return at.Before(t) })
 }
 
 // rotation spreads checks over scans, but never leaves out one that has a

@@ -91,7 +91,7 @@ func (s *Scheduler) scan(ctx context.Context, namespaceID string, n *namespace) 
 			continue
 		}
 		attempt := &scan{
-			Options: Options{Grace: s.options.Grace, Sample: DefaultSample, AllQueues: s.options.AllQueues},
+			Options: Options{Grace: s.options.Grace, Sample: DefaultSample, QueueLimit: s.options.QueueLimit, AllQueues: s.options.AllQueues},
 			client:  client, target: n.reportedAs(addresses, client.Target()), namespaceID: namespaceID,
 			covers: target.Covers, vacated: target.Vacated, watched: watched, expected: target.Deployments, unresolved: unresolved, memory: &n.memory,
 			early: s.options.Early,

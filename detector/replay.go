@@ -9,6 +9,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
+	"github.com/pinwatch/pinwatch/internal/text"
 	"github.com/pinwatch/pinwatch/internal/verdict"
 )
 
@@ -18,11 +19,26 @@ type replayFailures struct {
 	// unseen counts more that are presumed to, and listedOn are the versions on which visibility has them all.
 	unseen   int64
 	listedOn []incident.Version
+	// otherCause names the workflow types of those that fail for another cause than non-determinism.
+	otherCause []string
+	// anyCause is set if Temporal has not marked them all as non-deterministic.
+	anyCause bool
 }
 
-// checkReplay reports the versioned runs whose workflow task keeps failing as non-deterministic.
-func (s *scan) checkReplay(ctx context.Context) {
-	groups, err := s.client.ListReplayFailures(ctx)
+// markedRuns are those that Temporal has marked as failing their workflow task.
+type markedRuns struct {
+	groups []*temporal.ReplayFailures
+	err    error
+}
+
+func (s *scan) listMarked(ctx context.Context) (m markedRuns) {
+	m.groups, m.err = s.client.ListReplayFailures(ctx)
+	return m
+}
+
+// checkReplay reports the versioned runs whose workflow task keeps failing as non-deterministic, or on another build than their last.
+func (s *scan) checkReplay(ctx context.Context, marked markedRuns) {
+	groups, err := marked.groups, marked.err
 	if errors.Is(err, temporal.ErrNoReportedProblems) {
 		s.result.ReplayUnchecked = err.Error()
 		return
@@ -35,9 +51,13 @@ func (s *scan) checkReplay(ctx context.Context) {
 		}
 		described, err := s.describe(ctx, g.Sample)
 		var last *replayFailures
+		bugs := 0
 		for _, e := range described {
 			p, found, judgeErr := s.problemOf(ctx, e, nil, func(p verdict.Problem) bool { return p.Kind == incident.ReplayFailing })
 			if err = errors.Join(err, judgeErr); !found || !s.covered(p.Deployment) {
+				if e != nil && e.KeepsFailing && !e.FailsReplay {
+					bugs++
+				}
 				continue
 			}
 			if failing[p.Version] == nil {
@@ -47,8 +67,12 @@ func (s *scan) checkReplay(ctx context.Context) {
 			if last.runs = append(last.runs, blockedBy(e, p)); !slices.Contains(last.listedOn, g.Version) {
 				last.listedOn = append(last.listedOn, g.Version)
 			}
+			last.anyCause = last.anyCause || !e.FailsReplay
+			if !e.FailsReplay && e.Stall != nil && !e.Stall.FailsReplay && !slices.Contains(last.otherCause, e.WorkflowType) {
+				last.otherCause = append(last.otherCause, e.WorkflowType)
+			}
 		}
-		if last != nil {
+		if last != nil && bugs == 0 {
 			last.unseen += g.Count - int64(len(g.Sample))
 		}
 		return err
@@ -59,9 +83,13 @@ func (s *scan) checkReplay(ctx context.Context) {
 			workers = "The unversioned workers"
 		}
 		slices.SortFunc(f.listedOn, compareVersions)
+		cause := fmt.Sprintf("%s cannot replay these workflows: each workflow task fails as non-deterministic.", workers)
+		if slices.Sort(f.otherCause); len(f.otherCause) > 0 {
+			cause = fmt.Sprintf("%s keep failing the workflow tasks of runs that another build has run so far. They may lack these workflow types: %s.",
+				workers, text.FirstOf(f.otherCause, maxNamed))
+		}
 		s.report(ctx, incident.Finding{
-			Kind: incident.ReplayFailing, Version: v, Count: int64(len(f.runs)) + f.unseen, Query: temporal.ReplayQuery(f.listedOn),
-			Cause: fmt.Sprintf("%s cannot replay these workflows: each workflow task fails as non-deterministic.", workers),
+			Kind: incident.ReplayFailing, Version: v, Count: int64(len(f.runs)) + f.unseen, Query: temporal.ReplayQuery(f.listedOn, f.anyCause), Cause: cause,
 		}, f.runs)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -23,17 +22,16 @@ func routedTo(v incident.Version) func(verdict.Problem) bool {
 // the queues; an empty build ID stands for unversioned workers. Explained says
 // that pinned runs account for the backlog. Seen says that a run bore the finding out.
 func (s *scan) checkRouting(ctx context.Context, v incident.Version, o outage, explained bool) (found, seen bool, err error) {
-	var listed []incident.Run
-	complete := true
+	listed, complete := slices.Clone(o.suspects), true
 	err = s.client.ListRouted(ctx, o.queues, func(run incident.Run) error {
-		if len(listed) == max(s.Sample, maxDescribed) {
+		if len(listed) == len(o.suspects)+max(s.Sample, maxDescribed) {
 			complete = false
 			return temporal.ErrStop
 		}
 		listed = append(listed, run)
 		return nil
 	})
-	described, describeErr := s.describe(ctx, listed)
+	described, describeErr := s.describe(ctx, distinct(listed))
 	err = cmp.Or(err, describeErr)
 
 	f := incident.Finding{Kind: incident.DeadRouting, Version: v, Queues: o.queues, Query: temporal.RoutedQuery(o.queues)}
@@ -52,6 +50,7 @@ func (s *scan) checkRouting(ctx context.Context, v incident.Version, o outage, e
 	if complete = complete && err == nil; !complete && v.BuildID == "" {
 		o.backlog = s.unversionedBacklog(ctx, o)
 	}
+	seen = seen || o.losses.count > 0
 	if !seen && (complete || explained || !s.overdue(o.oldest())) {
 		return false, false, err
 	}
@@ -61,16 +60,30 @@ func (s *scan) checkRouting(ctx context.Context, v incident.Version, o outage, e
 	if len(runs) == 0 {
 		f.Query = ""
 	}
-	switch f.Workers = s.workersOf(ctx, v, incident.Version{}, o); {
-	case f.Workers == incident.WorkersBusy:
-		f.Cause = busyCause("New work", o)
-	case v.BuildID == "":
+	// A run whose activity was lost may wait for its next.
+	waitingAndLost := len(runs) + len(o.losses.sample)
+	runs = distinct(append(runs, o.losses.sample...))
+	f.Count += o.losses.count - int64(waitingAndLost-len(runs))
+	f.Lost, f.LostSince = o.losses.count, o.losses.since.UTC()
+
+	f.Cause = fmt.Sprintf("New work goes to this version, and none of its workers polls %s.", &o)
+	if v.BuildID == "" {
 		f.Cause = fmt.Sprintf("New work goes to unversioned workers, and none polls %s.", &o)
-	default:
-		f.Cause = fmt.Sprintf("New work goes to this version, and none of its workers polls %s.", &o)
 	}
+	s.noteBusyWorkers(ctx, &f, "New work", o)
+	f.Cause += o.losses.sentence()
 	s.report(ctx, f, runs)
 	return true, seen, err
+}
+
+// distinct keeps the first of each run.
+func distinct(runs []incident.Run) []incident.Run {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(runs, func(run incident.Run) bool {
+		repeat := seen[run.RunID]
+		seen[run.RunID] = true
+		return repeat
+	})
 }
 
 // unversionedBacklog leaves out the pinned tasks, which a queue's own backlog includes.
@@ -83,72 +96,4 @@ func (s *scan) unversionedBacklog(ctx context.Context, o outage) (total temporal
 		total = total.Plus(backlog)
 	}
 	return total
-}
-
-// checkUnserved looks for work on the queues that no version serves, and no unversioned worker either.
-func (s *scan) checkUnserved(ctx context.Context) {
-	s.updateCatalogs(ctx)
-	s.updateQueues()
-	defer s.reportQueues()
-	due, urgent := s.vacancies(s.askedQueues(ctx))
-
-	outages := map[string]*outage{}
-	// One at a time, to leave the visibility limit to any teardown.
-	temporal.Each(&s.failures, append(urgent, s.memory.vacated.next(due, s.memory.limit(vacatedPerScan))...), 1, func(k vacancy) error {
-		queue, err := s.observer.Queue(ctx, k.queue)
-		if err != nil {
-			return fmt.Errorf("task queue %s: %w", k.queue.Name, err)
-		}
-		var unversioned incident.Version
-		switch {
-		case queue.Pollers[unversioned] > 0 || !slices.Contains(queue.Routes, unversioned):
-			if !s.memory.queues[k].live {
-				delete(s.memory.queues, k)
-			}
-		case queue.Backlog.MayBeOlder(s.Grace):
-			deployment := cmp.Or(k.deployment, s.deploymentThatPolls(queue))
-			if outages[deployment] == nil {
-				outages[deployment] = &outage{}
-			}
-			outages[deployment].add(k.queue, queue.Backlog)
-			return nil
-		}
-		s.memory.vacated.checked(k, false)
-		return nil
-	})
-	temporal.Each(&s.failures, slices.Sorted(maps.Keys(outages)), 1, func(deployment string) error {
-		o := *outages[deployment]
-		slices.SortFunc(o.queues, temporal.CompareQueues)
-		found, _, err := s.checkRouting(ctx, incident.Version{Deployment: deployment}, o, false)
-		if err == nil || found {
-			for _, q := range o.queues {
-				s.memory.vacated.checked(vacancy{deployment, q}, found)
-			}
-		}
-		return err
-	})
-}
-
-// deploymentThatPolls names the owner of a queue that no listed version has, or returns "".
-// Workers poll before their deployment is listed, and before their version has registered the queue.
-func (s *scan) deploymentThatPolls(queue *temporal.QueueInfo) string {
-	for _, v := range queue.PollingVersions() {
-		if s.covered(v.Deployment) {
-			return v.Deployment
-		}
-	}
-	return ""
-}
-
-// askedQueues returns the queues that the options add.
-func (s *scan) askedQueues(ctx context.Context) (queues []incident.Queue) {
-	for _, name := range s.TaskQueues {
-		queues = append(queues, incident.Queue{Name: name, Type: incident.WorkflowQueue}, incident.Queue{Name: name, Type: incident.ActivityQueue})
-	}
-	if s.AllQueues {
-		unstarted, err := s.client.UnstartedQueues(ctx, s.Grace)
-		s.failures.Add(err)
-		queues = append(queues, unstarted...)
-	}
-	return queues
 }

@@ -24,11 +24,13 @@ const parallelism = 8
 
 // Options tune a scan.
 type Options struct {
-	// Grace is how long work may wait for a worker before that is a finding.
+	// Grace is how long a queue with work may go unserved before that is a finding.
 	Grace time.Duration
 	// Sample is how many runs a finding lists.
 	Sample int
-	// AllQueues also checks the queues of the runs that have never completed a task.
+	// QueueLimit is how many task queues the server allows a version.
+	QueueLimit int
+	// AllQueues also checks the queues of AutoUpgrade runs, and of those that have never completed a task.
 	AllQueues bool
 	// TaskQueues are also checked, even if no version has them.
 	TaskQueues []string
@@ -71,19 +73,26 @@ type scan struct {
 	// listed is set if both listings went through.
 	listed bool
 	ahead  ahead
+	// losing returns the workflow queues on which a run has lately timed out before its first task.
+	losing func() map[incident.Queue]bool
 
 	failures temporal.Failures
 
 	mu     sync.Mutex
 	result incident.Scan
 	doubts doubts
+	leads  map[incident.Queue]lead
 }
 
 func (s *scan) run(ctx context.Context) incident.Scan {
 	s.result = incident.Scan{Target: s.target, NamespaceID: s.namespaceID, Started: time.Now()}
 	s.observer = verdict.NewObserver(s.client)
+	s.leads = map[incident.Queue]lead{}
+	s.losing = startAhead(&s.ahead, func() map[incident.Queue]bool { return s.findLosing(ctx) })
+	marked := startAhead(&s.ahead, func() markedRuns { return s.listMarked(ctx) })
 	s.listDeployments(ctx)
 	versions := s.candidates(ctx)
+	s.losing()
 	s.listed = s.failures.None()
 
 	stop := s.reportEarly(ctx, len(versions))
@@ -91,7 +100,7 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 	s.ahead.calls.Wait()
 	s.rememberLikely(ctx, versions)
 	s.checkUnserved(ctx)
-	s.checkReplay(ctx)
+	s.checkReplay(ctx, marked())
 	s.checkIndex(ctx)
 	s.settle(ctx, versions)
 	stop()
@@ -101,8 +110,7 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 	}
 
 	result := s.finish()
-	s.memory.primed = s.memory.primed || result.Err == nil
-	s.memory.noteUnserved(result)
+	s.memory.take(result)
 	return result
 }
 
@@ -150,11 +158,22 @@ func (s *scan) report(ctx context.Context, f incident.Finding, runs []incident.R
 	}
 	f.Runs = runs
 	s.observer.Complete(ctx, &f)
-	f.Runs = append([]incident.Run{}, runs[:min(len(runs), s.Sample)]...)
+	f.Runs = sampleOf(runs, s.Sample)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.result.Findings = append(s.result.Findings, f)
 	s.newFinding.Signal()
+}
+
+// sampleOf takes the first runs, and leaves up to half of the room to lost ones, which come last.
+func sampleOf(runs []incident.Run, size int) []incident.Run {
+	first := slices.IndexFunc(runs, func(run incident.Run) bool { return run.State == incident.Lost })
+	if first < 0 {
+		first = len(runs)
+	}
+	lost := runs[first:]
+	sample := append([]incident.Run{}, runs[:min(first, size-min(len(lost), size/2))]...)
+	return append(sample, lost[:min(len(lost), size-len(sample))]...)
 }
 
 // problemOf returns the first of a run's problems that matches, as far as the given queues go; nil is all.
@@ -208,7 +227,12 @@ func (s *scan) settled(ctx context.Context, v incident.Version) (bool, error) {
 	if err != nil || info == nil {
 		return false, err
 	}
-	return s.client.HasPollers(ctx, v, info.Queues)
+	for _, q := range info.Queues {
+		if workers, err := s.observer.Workers(ctx, q, v); err != nil || workers.Serve() {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 func about(v incident.Version, err error) error {

@@ -40,8 +40,9 @@ type Target struct {
 type SchedulerOptions struct {
 	Schedule cron.Schedule
 	Grace    time.Duration
-	// AllQueues is as in Options.
-	AllQueues bool
+	// QueueLimit and AllQueues are as in Options.
+	QueueLimit int
+	AllQueues  bool
 	// Targets returns the targets in a stable order, configured ones first. A
 	// namespace is reported under the first of its addresses that is not a standby cluster's.
 	Targets func() []Target

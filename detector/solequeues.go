@@ -59,7 +59,7 @@ func (c *check) soleQueues(ctx context.Context, versions map[incident.Version]*t
 		case err != nil:
 			return sole, err
 		case info.Serverless(q.Type):
-		case queue.Pollers[heir] > 0:
+		case queue.Lists(heir):
 			listedHeirs[q] = heir
 		default:
 			unserved = append(unserved, q)
@@ -67,7 +67,7 @@ func (c *check) soleQueues(ctx context.Context, versions map[incident.Version]*t
 	}
 	silent, err := c.client.AwaitPolls(ctx, listedHeirs)
 	for _, q := range slices.SortedFunc(slices.Values(append(unserved, silent...)), temporal.CompareQueues) {
-		sole.add(q, temporal.Backlog{})
+		sole.queues = append(sole.queues, q)
 	}
 	return sole, err
 }
@@ -92,8 +92,8 @@ func restsOn(queue *temporal.QueueInfo, doomed incident.Version) bool {
 	if slices.ContainsFunc(queue.Routes, isDoomed) {
 		return true
 	}
-	others := slices.DeleteFunc(slices.Collect(maps.Keys(queue.Pollers)), isDoomed)
-	return slices.Contains(queue.Routes, incident.Version{}) && len(queue.Pollers) > 0 && len(others) == 0
+	othersPoll := slices.ContainsFunc(queue.Polls, func(p temporal.Poll) bool { return !isDoomed(p.Version) })
+	return slices.Contains(queue.Routes, incident.Version{}) && len(queue.Polls) > 0 && !othersPoll
 }
 
 // dependsOn reports whether a run that is not pinned to doomed follows the routing of one of the

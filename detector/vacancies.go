@@ -28,6 +28,17 @@ type knownQueue struct {
 	live bool
 }
 
+// servedQueues returns those whose new work all goes to a version.
+func (s *scan) servedQueues() map[incident.Queue]bool {
+	served := map[incident.Queue]bool{}
+	for name, d := range s.deployments {
+		for _, q := range s.memory.catalogs[name].served(d) {
+			served[q] = true
+		}
+	}
+	return served
+}
+
 // updateQueues brings the known queues up to date. A deleted deployment's are
 // known only from before, whoever deleted it.
 func (s *scan) updateQueues() {
@@ -39,12 +50,7 @@ func (s *scan) updateQueues() {
 		k := vacancy{v.Deployment, v.Queue}
 		known[k] = knownQueue{since: earliest(known[k].since, v.Since)}
 	}
-	served := map[incident.Queue]bool{}
-	for name, d := range s.deployments {
-		for _, q := range s.memory.catalogs[name].served(d) {
-			served[q] = true
-		}
-	}
+	served := s.servedQueues()
 	for name, d := range s.deployments {
 		for _, q := range slices.Concat(slices.Collect(maps.Values(s.memory.catalogs[name].queues))...) {
 			k := vacancy{name, q}
@@ -66,7 +72,7 @@ func (s *scan) updateQueues() {
 }
 
 // vacancies returns one vacancy for each queue that is worth a call, and those among them that cannot wait their turn.
-func (s *scan) vacancies(asked []incident.Queue) (all, urgent []vacancy) {
+func (s *scan) vacancies() (all, urgent []vacancy) {
 	chosen := map[incident.Queue]vacancy{}
 	// Of the deployments that have had a queue, one that exists speaks for it, else the last.
 	keys := slices.SortedFunc(maps.Keys(s.memory.queues), func(a, b vacancy) int {
@@ -86,8 +92,13 @@ func (s *scan) vacancies(asked []incident.Queue) (all, urgent []vacancy) {
 		}
 		pressing[v.Queue] = true
 	}
-	for _, q := range asked {
-		chosen[q], pressing[q] = vacancy{chosen[q].deployment, q}, true
+	for q, l := range s.leads {
+		k, known := chosen[q]
+		chosen[q] = vacancy{k.deployment, q}
+		pressing[q] = pressing[q] || l.pressing || !known
+	}
+	for q := range s.losing() {
+		pressing[q] = pressing[q] || s.overdue(s.memory.queues[chosen[q]].since)
 	}
 	for _, q := range slices.SortedFunc(maps.Keys(chosen), temporal.CompareQueues) {
 		// The workers have the grace period to come, however old the work is.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/temporal"
@@ -26,6 +24,7 @@ func (s *scan) checkVersion(ctx context.Context, v incident.Version) error {
 	var dead bool
 	if info != nil {
 		dead, err = s.checkServed(ctx, v, info)
+		err = errors.Join(err, s.findRefused(ctx, v, info))
 	}
 	if err == nil || dead {
 		s.memory.routed.checked(v, dead)
@@ -53,64 +52,18 @@ func (s *scan) checkDeleted(ctx context.Context, v incident.Version) (*temporal.
 	return info, errors.Join(err, again)
 }
 
-// outage is the queues on which work waits for workers that are not there.
-type outage struct {
-	queues []incident.Queue
-	// backlog is the server's estimate for them together.
-	backlog temporal.Backlog
-}
-
-func (o *outage) add(q incident.Queue, backlog temporal.Backlog) {
-	o.queues = append(o.queues, q)
-	o.backlog = o.backlog.Plus(backlog)
-}
-
-// oldest returns when the backlog's oldest task was queued, or zero.
-func (o *outage) oldest() time.Time {
-	if o.backlog.Age == 0 {
-		return time.Time{}
-	}
-	return time.Now().Add(-o.backlog.Age).UTC().Truncate(time.Second)
-}
-
-func (o *outage) String() string {
-	var names []string
-	for _, q := range o.queues {
-		names = append(names, fmt.Sprintf("%s queue %s", q.Type, q.Name))
-	}
-	return strings.Join(names, ", ")
-}
-
-// checkServed looks at the pollers of those queues of v on which something may
+// checkServed looks at the workers of those queues of v on which something may
 // have waited too long. It reports whether new work is routed to v in vain.
 func (s *scan) checkServed(ctx context.Context, v incident.Version, info *temporal.VersionInfo) (deadRouting bool, err error) {
 	var unpolled, routed outage
 	for _, q := range info.Queues {
-		// A backlog is an estimate, so it alone does not show that a wait has ended.
-		waited := slices.Contains(s.memory.unserved[v], q)
-		isShort := func(b temporal.Backlog) bool { return !waited && !b.MayBeOlder(s.Grace) }
-		backlog, known := info.Backlogs[q]
-		if q.Type == incident.NexusQueue || (known && isShort(backlog)) {
-			continue // Nexus tasks are never queued.
-		}
-		queue, err := s.observer.Queue(ctx, q)
+		o, getsNewWork, err := s.checkQueue(ctx, post{v, q}, info)
 		if err != nil {
 			return false, err
 		}
-		if queue.Pollers[v] > 0 || (!known && isShort(queue.Backlog)) {
-			continue
-		}
-		getsNewWork := slices.Contains(queue.Routes, v)
-		if !known {
-			if backlog, err = s.client.VersionBacklog(ctx, v, q, getsNewWork); err != nil {
-				return false, err
-			} else if isShort(backlog) {
-				continue
-			}
-		}
-		unpolled.add(q, backlog)
-		if getsNewWork && backlog.MayBeOlder(s.Grace) {
-			routed.add(q, backlog)
+		unpolled.add(o)
+		if getsNewWork && (o.backlog.MayBeOlder(s.Grace) || o.losses.count > 0) {
+			routed.add(o)
 		}
 	}
 	if len(unpolled.queues) == 0 {
@@ -125,7 +78,8 @@ func (s *scan) checkServed(ctx context.Context, v incident.Version, info *tempor
 		deadRouting, newWorkSeen, err = s.checkRouting(ctx, v, routed, pinned.proven)
 	}
 	presumed := !pinned.refuted && !newWorkSeen && pinned.Count > 0 && s.overdue(unpolled.oldest())
-	if pinned.proven || presumed {
+	losesActivities := unpolled.losses.count > routed.losses.count && pinned.Count > 0
+	if pinned.proven || presumed || losesActivities {
 		f := incident.Finding{
 			Kind: incident.VersionUnserved, Version: v, Queues: unpolled.queues,
 			Count: pinned.Count, UpperBound: pinned.UpperBound, Query: pinned.Query,
@@ -134,27 +88,58 @@ func (s *scan) checkServed(ctx context.Context, v incident.Version, info *tempor
 		if !pinned.proven {
 			f.WaitingSince = unpolled.oldest()
 		}
-		if f.Workers = s.workersOf(ctx, v, v, unpolled); f.Workers == incident.WorkersBusy {
-			f.Cause = busyCause("Pinned work", unpolled)
+		s.noteBusyWorkers(ctx, &f, "Pinned work", unpolled)
+		if losesActivities {
+			f.Cause += unpolled.losses.sentence()
 		}
 		s.report(ctx, f, pinned.runs)
 	}
 	return deadRouting, errors.Join(pinnedErr, err)
 }
 
-// workersOf says whether the workers of v live, although work that is pinned as given waits for them in an outage.
-func (s *scan) workersOf(ctx context.Context, v, pinned incident.Version, o outage) incident.Workers {
-	state, _ := s.observer.Observe(ctx, pinned, o.queues) // What is not known is not said.
-	for _, q := range o.queues {
-		for _, r := range state.Routes(q, pinned) {
-			if r.BuildID == v.BuildID && r.Busy {
-				return incident.WorkersBusy
+// checkQueue returns an outage with no queue if all is well.
+func (s *scan) checkQueue(ctx context.Context, p post, info *temporal.VersionInfo) (o outage, getsNewWork bool, err error) {
+	backlog, known := info.Backlogs[p.queue]
+	if p.queue.Type == incident.NexusQueue || (known && !s.isWorthALook(p, backlog)) {
+		return o, false, nil // Nexus tasks are never queued.
+	}
+	queue, err := s.observer.Queue(ctx, p.queue)
+	if err != nil {
+		return o, false, err
+	}
+	getsNewWork = slices.Contains(queue.Routes, p.version)
+	if !known {
+		workers, _ := s.observer.Workers(ctx, p.queue, p.version) // It can fail only as Queue does.
+		// The queue's own figures are those of all versions, so that another's workers may be taking tasks.
+		all := queue.Backlog
+		all.Taken = false
+		if !workers.Serve() && s.isWorthALook(p, all) {
+			if backlog, err = s.client.VersionBacklog(ctx, p.version, p.queue, getsNewWork); err != nil {
+				return o, false, err
 			}
 		}
 	}
-	return ""
+	o, err = s.outageAt(ctx, p, backlog, getsNewWork)
+	return o, getsNewWork, err
 }
 
-func busyCause(work string, o outage) string {
-	return fmt.Sprintf("%s waits on %s. The workers are alive and poll another queue: their slots for this one may be full, or its own workers may have stopped.", work, &o)
+// noteBusyWorkers says so if the finding's workers live, although work waits for them.
+func (s *scan) noteBusyWorkers(ctx context.Context, f *incident.Finding, work string, o outage) {
+	var pinned incident.Version
+	if f.Kind.Pinned() {
+		pinned = f.Version
+	}
+	state, _ := s.observer.Observe(ctx, pinned, o.queues) // What is not known is not said.
+	for _, q := range o.queues {
+		for _, r := range state.Routes(q, pinned) {
+			if r.BuildID != f.BuildID || !r.Busy {
+				continue
+			}
+			why := "The workers are alive and poll another queue: their slots for this one may be full, or its own workers may have stopped."
+			if r.Full {
+				why = "The workers are alive, but all their slots for it are taken."
+			}
+			f.Workers, f.Cause = incident.WorkersBusy, fmt.Sprintf("%s waits on %s. %s", work, &o, why)
+		}
+	}
 }

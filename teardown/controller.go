@@ -85,7 +85,7 @@ func (j *job) diagnoseController(ctx context.Context) (o obstruction) {
 			causes = append(causes, "The worker controller waits for the workers to stop polling, and they have not. pinwatch may not list the Deployments to name them.")
 			o.remedy, o.endless = append(o.remedy, j.stopWorkers(nil), incident.Command{Purpose: "Delete any revived Deployment of it too"}), true
 		default:
-			causes = append(causes, "The worker controller waits for Temporal to forget the stopped workers, which takes about five minutes.")
+			causes = append(causes, "The worker controller waits for Temporal to forget the stopped workers, which takes up to five minutes.")
 			o.deadlock = listed
 		}
 	}

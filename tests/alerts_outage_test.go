@@ -227,3 +227,15 @@ func TestNoSecretReachesAnyOutputAndARotatedTokenIsPickedUp(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(output), r.slack.Token, name)
 	}
 }
+
+func TestOTLPOverHTTPWaitsForAsLongAsRetryAfterSays(t *testing.T) {
+	t.Parallel()
+	const asked = 8 * time.Second
+	f, otlp := harness.New(t), harness.NewOTLP(t, harness.OTLPOverHTTP)
+	otlp.ThrottleFor(harness.First(1, harness.Any), asked)
+
+	f.StartDaemonWith(harness.DaemonSpec{Config: []string{harness.TargetConfig(harness.FreeAddress(t), "any")}, Env: otlp.Env()})
+
+	calls := otlp.WaitCalls(2)
+	assert.GreaterOrEqual(t, calls[1].Time.Sub(calls[0].Time), asked)
+}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -107,7 +109,9 @@ func TestDoctorNotifiesEachSinkOnlyWhenAsked(t *testing.T) {
 	f, slack, otlp := harness.New(t), harness.NewSlack(t), harness.NewOTLP(t, harness.OTLPOverHTTP)
 	args := []string{"--kubeconfig", f.Cluster.Kubeconfig, "--config", f.ConfigFile(slack.Config())}
 
-	doctorLines(t, 0, otlp.Env(), args...)
+	const unheard = "warning alerts: neither Slack nor OTLP"
+	assert.Contains(t, doctorLines(t, 0, nil, "--kubeconfig", f.Cluster.Kubeconfig, "--config", f.ConfigFile()), unheard)
+	assert.NotContains(t, doctorLines(t, 0, otlp.Env(), args...), unheard)
 	assert.Zero(t, slack.Count()+otlp.Count())
 
 	doctorLines(t, 0, otlp.Env(), append(args, "--notify")...)
@@ -121,4 +125,27 @@ func TestDoctorNotifiesEachSinkOnlyWhenAsked(t *testing.T) {
 	assert.Regexp(t, `failed slack.*not_in_channel.* Fix: .*invite the app`, lines)
 	assert.Regexp(t, `failed otlp.* Fix: check OTEL_EXPORTER_OTLP_ENDPOINT`, lines)
 	assert.NotContains(t, lines, slack.Token)
+}
+
+func TestDoctorTellsASlowServerFromARateLimit(t *testing.T) {
+	t.Parallel()
+	f := harness.New(t)
+	exhausted := func(cause enumspb.ResourceExhaustedCause) *harness.TemporalProxy {
+		proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+		proxy.FailWith(harness.Method("DescribeWorkerDeploymentVersion"), serviceerror.ToStatus(serviceerror.NewResourceExhausted(cause, "too many requests")).Err())
+		return proxy
+	}
+	// The server answers so when a deployment's own workflow does not answer it in time.
+	busy, limited := exhausted(enumspb.RESOURCE_EXHAUSTED_CAUSE_BUSY_WORKFLOW), exhausted(enumspb.RESOURCE_EXHAUSTED_CAUSE_RPS_LIMIT)
+	hung := harness.NewTemporalProxy(t, harness.ProxySpec{})
+	hung.Hang(harness.Method("DescribeWorkerDeploymentVersion"))
+	name := f.Temporal.Name
+
+	lines := doctorLines(t, 1, nil, "--kubeconfig", f.Cluster.Kubeconfig,
+		"--config", f.ConfigFile(scanTargets(busy.Address, name, limited.Address, name, hung.Address, name), "temporal: {callTimeout: 5s}"))
+
+	assert.Regexp(t, "failed "+busy.Address+".* Fix: check the server's health", lines)
+	assert.Regexp(t, "failed "+hung.Address+".* Fix: .*raise temporal.callTimeout", lines)
+	assert.Regexp(t, "failed "+limited.Address+".*rate limit.* Fix: .*visibilityRPS", lines)
+	assert.Equal(t, 1, strings.Count(lines, "rate limit"), lines)
 }

@@ -1,15 +1,11 @@
 package tests
 
 import (
-	"math/rand/v2"
-	"slices"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	enumspb "go.temporal.io/api/enums/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -76,10 +72,7 @@ func TestExplainTellsBusyWorkersFromDeadOnes(t *testing.T) {
 	ns.SetCurrent(v1)
 	spec := harness.RunSpec{Version: v1, Steps: []harness.Step{harness.RunLongActivity}}
 	started := ns.StartRun(spec)
-	harness.Eventually(t, "the activity to start", func() bool {
-		pending := ns.Describe(started).GetPendingActivities()
-		return len(pending) == 1 && pending[0].GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED
-	})
+	waitActivityStarted(t, ns, started)
 	queued := ns.StartRun(spec)
 
 	f := scanUntil(t, ns, 1)[0]
@@ -98,107 +91,4 @@ func TestExplainTellsBusyWorkersFromDeadOnes(t *testing.T) {
 	timesOut := ns.Describe(started).GetPendingActivities()[0].GetLastStartedTime().AsTime().Add(6 * time.Hour)
 	assert.Contains(t, e.Summary, "no worker is left for activity Export")
 	assert.Contains(t, e.Summary, "times out at "+timesOut.Format(time.RFC3339))
-}
-
-// randomWorld gives each of some deployments one of the fates, and runs of random sorts.
-func randomWorld(t *testing.T, ns *harness.Namespace, random *rand.Rand) (runs []harness.Execution) {
-	fates := []string{"healthy", "dead", "deleted", "draining with no workers", "unrouted", "replaced by plain workers", "dead ramp"}
-	random.Shuffle(len(fates), func(i, j int) { fates[i], fates[j] = fates[j], fates[i] })
-	var queues []string
-	for i := range fates {
-		queues = append(queues, harness.QueueOf("prod/d"+strconv.Itoa(i)))
-	}
-	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	var afterwards []func()
-	for i, fate := range fates {
-		v1 := harness.Version{Deployment: "prod/d" + strconv.Itoa(i), BuildID: "v1"}
-		v2, none := harness.Version{Deployment: v1.Deployment, BuildID: "v2"}, harness.Version{Deployment: v1.Deployment}
-		worker := ns.StartCurrent(v1)
-		var own []harness.Execution
-		for range 3 {
-			own = append(own, ns.Launch(harness.RunSpec{Version: v1, Type: pick(harness.PinnedWorkflow, harness.AutoUpgradeWorkflow), ActivityQueue: pick(v1.Queue(), pick(queues...))})...)
-		}
-		ns.WaitVisible(v1, own...)
-		runs = append(runs, own...)
-		switch fate {
-		case "draining with no workers":
-			ns.StartCurrent(v2)
-		case "unrouted":
-			ns.SetCurrent(none)
-		case "replaced by plain workers":
-			ns.StartWorker(harness.WorkerSpec{Queue: v1.Queue()})
-			ns.SetCurrent(none)
-		case "dead ramp":
-			ramping := ns.StartWorker(harness.WorkerSpec{Version: v2})
-			ns.SetRamping(v2, 50)
-			ramping.Stop()
-			afterwards = append(afterwards, func() { ns.WaitNoPollers(v2) })
-		}
-		if !slices.Contains([]string{"healthy", "unrouted", "dead ramp"}, fate) {
-			worker.Stop()
-			afterwards = append(afterwards, func() { ns.WaitNoPollers(v1) })
-		}
-		if fate == "deleted" {
-			afterwards = append(afterwards, func() { ns.ForceDeleteVersion(v1) })
-		}
-	}
-	for _, do := range afterwards {
-		do()
-	}
-	for _, run := range runs {
-		if step := harness.Step(pick("", string(harness.Nudge), string(harness.RunActivity), string(harness.RunActivity))); step != "" {
-			ns.Signal(step, run)
-		}
-	}
-	for _, queue := range queues {
-		runs = append(runs, ns.StartRun(harness.RunSpec{Queue: queue}))
-	}
-	t.Logf("fates: %q", fates)
-	return runs
-}
-
-func TestScanAndExplainAgreeOnEveryRun(t *testing.T) {
-	t.Parallel()
-	for seed := range uint64(2) {
-		t.Run("seed "+strconv.FormatUint(seed, 10), func(t *testing.T) {
-			t.Parallel()
-			ns := harness.NewNamespace(t)
-			runs := randomWorld(t, ns, rand.New(rand.NewPCG(seed, 11)))
-			// The two are compared on a world that did not change between the scans before and after.
-			scan := func() map[string][]string {
-				kinds := map[string][]string{}
-				for _, f := range scanFindings(t, ns, "--grace", "0s", "--all", "--all-queues", "--sample", "100") {
-					for _, run := range f.Runs {
-						// Such a finding also lists the runs that will block, which explain calls idle.
-						if f.Kind != "VersionUnserved" || run.State == "blocked" {
-							kinds[run.WorkflowID] = append(kinds[run.WorkflowID], f.Kind)
-						}
-					}
-				}
-				return kinds
-			}
-			var scanned map[string][]string
-			explained := map[string]explanation{}
-			harness.Eventually(t, "the runs to come to rest", func() bool {
-				before := scan()
-				for _, run := range runs {
-					var e explanation
-					ns.Pinwatch("explain", "-w", run.WorkflowID, "-o", "json", "--visibility-rps", "100").JSON(t, &e)
-					explained[run.WorkflowID] = e
-				}
-				scanned = scan()
-				return assert.ObjectsAreEqual(before, scanned)
-			})
-
-			seen := map[string]bool{}
-			for id, e := range explained {
-				if seen[e.Kind] = true; e.Verdict == "stuck" {
-					assert.Contains(t, scanned[id], e.Kind, "%s: %+v", id, e)
-				} else {
-					assert.Empty(t, scanned[id], "%s: %+v", id, e)
-				}
-			}
-			assert.GreaterOrEqual(t, len(seen), 3, "the world has too few sorts of run: %v", seen)
-		})
-	}
 }

@@ -12,11 +12,18 @@ import (
 
 type explanation struct {
 	Verdict, Kind, Summary, Behavior string
+	BuildID                          string `json:"build_id"`
 	Evidence                         []string
 	Commands                         []printedCommand
 	Child                            struct {
 		WorkflowID string `json:"workflow_id"`
 	}
+	Operation struct {
+		Name    string
+		Handler struct {
+			WorkflowID string `json:"workflow_id"`
+		}
+	} `json:"nexus_operation"`
 }
 
 func TestExplainGivesAPlainAnswerForEveryKindOfRun(t *testing.T) {

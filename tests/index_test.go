@@ -223,3 +223,32 @@ func TestUninstallReportsARunThatVisibilityShowsLate(t *testing.T) {
 		})
 	}
 }
+
+// drainWithNoChange leaves v1 draining. The server's checks of it are then the only writes to the index.
+func drainWithNoChange(f *harness.Fixture) (current harness.Version) {
+	twd := f.Deploy(harness.TWDSpec{}, "v1")
+	f.Temporal.StartPinned(twd.Version("v1"), 1)
+	return twd.RollOut("v2")
+}
+
+func assertDrainageShowsAFrozenIndex(t *testing.T, f *harness.Fixture, address string, v harness.Version) {
+	t.Helper()
+	d := f.StartDaemon()
+	assert.Contains(t, d.WaitEvent("ScanFailed").Str("error"), staleCause)
+	for _, args := range [][]string{{"scan"}, {"versions"}, append([]string{"check"}, v.Flags()...)} {
+		result := harness.Pinwatch(t, append(args, "--address", address, "-n", f.Temporal.Name)...)
+		assert.Equal(t, 1, result.Code, result)
+		assert.Contains(t, result.Stderr, staleCause, args[0])
+	}
+}
+
+func TestIndexThatMissesADrainingVersionsChecksIsBlindAndNotClean(t *testing.T) {
+	t.Parallel()
+	f, proxy := viaProxy(t)
+	current := drainWithNoChange(f)
+	assert.True(t, scanJSON(t, proxy.Address, f.Temporal, "scan").Complete)
+
+	proxy.FreezeIndex(f.Temporal, current)
+
+	assertDrainageShowsAFrozenIndex(t, f, proxy.Address, current)
+}

@@ -101,3 +101,15 @@ func TestOpenSearchIndexesARealOneTimeOverrideAsAPin(t *testing.T) {
 
 	assertOneTimeOverrideStrands(t, ns.Address, ns, run)
 }
+
+func TestOpenSearchIndexThatRefusesWritesShowsInADrainingVersion(t *testing.T) {
+	t.Parallel()
+	index := harness.StartTemporal(t, harness.ServerSpec{}).Index()
+	f, proxy := viaProxy(t)
+	current := drainWithNoChange(f)
+	f.Temporal.WaitListed(current)
+
+	index.BlockWrites()
+
+	assertDrainageShowsAFrozenIndex(t, f, proxy.Address, current)
+}

@@ -90,3 +90,37 @@ func TestDoctorWarnsOfAServerThatDoesNotMarkReplayFailures(t *testing.T) {
 
 	assert.Regexp(t, "(?m)^warning "+proxy.Address+".*ReplayFailing is not checked", lines)
 }
+
+func TestScanFindsRunsWhoseTypeARollbackLacks(t *testing.T) {
+	t.Parallel()
+	ns := harness.NewNamespace(t)
+	v1, v2 := crawlerBuild("v1"), crawlerBuild("v2")
+	ns.StartWorker(harness.WorkerSpec{Version: v1, LacksAutoUpgradeWorkflow: true})
+	ns.StartCurrent(v2)
+	runs := ns.StartRuns(harness.RunSpec{Version: v2, Type: harness.AutoUpgradeWorkflow, Count: 2})
+	// More than a page of newer runs fail for a bug of the only build that has run them.
+	buggy := harness.Version{Deployment: "prod/buggy", BuildID: "b1"}
+	ns.StartCurrent(buggy)
+	crowd := ns.StartRuns(harness.RunSpec{Version: buggy, Count: 101})
+	ns.Signal(harness.Panic, crowd...)
+	ns.SetCurrent(v1)
+
+	ns.Signal(harness.Nudge, runs[0])
+
+	var e explanation
+	harness.Eventually(t, "the task to fail", func() bool {
+		ns.Pinwatch("explain", runs[0].WorkflowID, "-o", "json").JSON(t, &e)
+		return e.Verdict == "failing"
+	})
+	assert.Equal(t, "ReplayFailing", e.Kind)
+	assert.Contains(t, e.Summary, "may lack workflow type "+harness.AutoUpgradeWorkflow)
+	if !ns.Server().AtLeast("1.30") {
+		return
+	}
+	harness.Eventually(t, "Temporal to mark the runs", func() bool { return ns.Count("TemporalReportedProblems IS NOT NULL") == len(crowd)+1 })
+	f := scanUntil(t, ns, 1)[0]
+	assert.Equal(t, []any{"ReplayFailing", "v1", 1, runs[:1]}, []any{f.Kind, f.BuildID, f.Count, f.executions()})
+	assert.Contains(t, f.Cause, "may lack these workflow types: "+harness.AutoUpgradeWorkflow)
+	assert.Equal(t, 1, ns.Count(f.Query))
+	assert.Empty(t, explainJSON(t, ns, 2, crowd[0]).Kind)
+}

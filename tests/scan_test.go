@@ -29,12 +29,14 @@ type scanDocument struct {
 
 type scanFinding struct {
 	ID, Kind, Deployment, Query string
-	Cause, Advice               string
+	Cause, Advice, Workers      string
+	StuckWorkflowID             string `json:"stuck_workflow_id"`
 	Address                     string `json:"temporal_address"`
 	Namespace                   string `json:"temporal_namespace"`
 	BuildID                     string `json:"build_id"`
 	CurrentBuildID              string `json:"current_build_id"`
-	Count, Blocked              int
+	Count, Blocked, Lost        int
+	RefusedBuildID              string    `json:"refused_build_id"`
 	UpperBound                  bool      `json:"upper_bound"`
 	WaitingSince                time.Time `json:"waiting_since"`
 	Queues                      []scanQueue

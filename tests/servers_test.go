@@ -2,6 +2,7 @@ package tests
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -248,4 +249,38 @@ func TestDaemonScansThroughTheActiveClusterAcrossFailovers(t *testing.T) {
 	assert.Len(t, d.Samples("pinwatch_target_stranded_executions"), 1)
 	assert.Len(t, d.Events("StrandedExecutionsDetected"), 1)
 	assert.Empty(t, d.Events("StrandedExecutionsResolved"))
+}
+
+func TestDaemonDialsAgainToFollowANameThatAFailoverHasMoved(t *testing.T) {
+	t.Parallel()
+	f, proxy := harness.New(t), harness.NewTemporalProxy(t, harness.ProxySpec{})
+	ns := f.Temporal
+	ns.StartCurrent(crawlerBuild("v1"))
+	ns.WaitListed(crawlerBuild("v1"))
+	d := f.StartDaemon(harness.TargetConfig(proxy.Address, ns.Name))
+	d.WaitMetric(1, "pinwatch_target_up")
+	_, dialled := proxy.Connections()
+
+	// The connection that is open still leads to the old cluster, and a new one to the active one.
+	proxy.FailWith(func(c harness.Call) bool {
+		_, now := proxy.Connections()
+		return now == dialled && strings.HasPrefix(c.Method, "DescribeWorkerDeployment")
+	}, serviceerror.ToStatus(serviceerror.NewNamespaceNotActive(ns.Name, "this", "other")).Err())
+
+	d.WaitEvent("ScanFailed")
+	d.WaitMetric(1, "pinwatch_target_up")
+}
+
+func TestExplainLetsReturningWorkersServeADeletedVersionThroughServer130(t *testing.T) {
+	t.Parallel()
+	ns, v1 := harness.NewNamespace(t), crawlerBuild("v1")
+	ns.StartCurrent(v1)
+	run := ns.StartPinned(v1, 1)[0]
+	for version, want := range map[string]int{"1.30.2": 0, "1.31.0": 2} {
+		proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
+		proxy.ClaimVersion(version)
+		proxy.FailWith(harness.Method("DescribeWorkerDeploymentVersion"), serviceerror.ToStatus(serviceerror.NewNotFound("no such version")).Err())
+		result := harness.Pinwatch(t, "explain", run.WorkflowID, "--address", proxy.Address, "-n", ns.Name)
+		assert.Equal(t, want, result.Code, "%s: %s", version, result)
+	}
 }

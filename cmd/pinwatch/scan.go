@@ -36,6 +36,9 @@ if no namespace was chosen and the deployments may be in another.`,
 			if options.Grace < 0 {
 				return errors.New("--grace cannot be negative")
 			}
+			if options.QueueLimit < 1 {
+				return errors.New("--queue-limit must be 1 or more")
+			}
 			if slices.Contains(options.TaskQueues, "") {
 				return errors.New("--task-queue is empty: give the queue's name")
 			}
@@ -62,17 +65,19 @@ if no namespace was chosen and the deployments may be in another.`,
 	connection.addTo(cmd)
 	cmd.Flag("namespace").Usage += "; repeatable"
 	report.addTo(cmd)
-	cmd.Flags().DurationVar(&options.Grace, "grace", config.Default().Detector.Grace, "how long work may wait for a worker before that is a finding")
+	cmd.Flags().DurationVar(&options.Grace, "grace", config.Default().Detector.Grace, "how long a queue with work may go unserved before that is a finding")
+	cmd.Flags().IntVar(&options.QueueLimit, "queue-limit", incident.DefaultLimits.Queues, queueLimitUsage)
 	cmd.Flags().StringArrayVar(&options.TaskQueues, "task-queue", nil, "also check this task queue, even if no version has it (repeatable)")
-	cmd.Flags().BoolVar(&options.AllQueues, "all-queues", true, "check the queues of runs that have never completed a task, even if no version has them")
+	cmd.Flags().BoolVar(&options.AllQueues, "all-queues", true, "check the queues of new and AutoUpgrade runs, even if no version has them")
 	return cmd
 }
 
 func notChecked(scan incident.Scan, options detector.Options) []string {
 	gaps := []string{"task queues that no existing version has, such as those of a deleted deployment (leave out --all-queues=false, or add --task-queue)"}
 	if options.AllQueues {
-		gaps = []string{"task queues that no existing version has and where no new run waits, such as those for activities (add --task-queue)"}
+		gaps = []string{"task queues that no existing version has and that no new or AutoUpgrade run uses, such as those for activities (add --task-queue)"}
 	}
+	gaps = append(gaps, "Nexus operations that nobody answers (use pinwatch explain)")
 	if options.Grace > 0 {
 		gaps = append(gaps, fmt.Sprintf("waits shorter than %s (--grace)", options.Grace))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/inventory"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
@@ -21,6 +22,7 @@ type versionsReport struct {
 	Complete    bool                `json:"complete"`
 	Versions    []inventory.Version `json:"versions"`
 	Deployments []deploymentView    `json:"deployments"`
+	Warnings    []warningView       `json:"warnings"`
 	Overrides   []overrideView      `json:"overrides"`
 	// OverridesSampled says that some runs were not looked at for an override.
 	OverridesSampled bool        `json:"overrides_sampled"`
@@ -32,13 +34,21 @@ type deploymentView struct {
 	Limit int `json:"version_limit"`
 }
 
+// warningView is a limit that is near, or reached.
+type warningView struct {
+	incident.Finding
+	advice.Plan
+}
+
+const queueLimitUsage = "the server's matching.maxTaskQueuesInDeploymentVersion"
+
 func newVersionsCommand() *cobra.Command {
 	var (
 		connection temporalFlags
 		cluster    kubeFlags
 		output     outputFormat
 		options    inventory.Options
-		limit      int
+		limits     incident.Limits
 		templates  bool
 	)
 	cmd := &cobra.Command{
@@ -59,8 +69,10 @@ deployments may be in another.`,
 				return fmt.Errorf("--deployment-name: %w", temporal.ErrUnsafeName)
 			case options.Sample < 1 || options.Sample > maxVersionsSample:
 				return fmt.Errorf("--sample must be from 1 to %d", maxVersionsSample)
-			case limit < 1:
+			case limits.Versions < 1:
 				return errors.New("--version-limit must be 1 or more")
+			case min(limits.Controller, limits.Deployments, limits.Queues) < 1:
+				return errors.New("--controller-limit, --deployment-limit and --queue-limit must be 1 or more")
 			}
 			clients, err := connection.clients()
 			if err != nil {
@@ -75,7 +87,7 @@ deployments may be in another.`,
 				taken.Err = connection.withNamespaceConfirmed(ctx, client, taken.Err)
 				return taken
 			})
-			report := newVersionsReport(ctx, inventories, limit, connection.carried())
+			report := newVersionsReport(ctx, inventories, limits, connection.carried())
 			if options.Deployment != "" && report.Complete && len(report.Deployments)+len(report.Versions)+len(report.Overrides) == 0 {
 				report.fail(clients[0].Target(), fmt.Errorf("there is no deployment %s, and no run is pinned to one. %s", options.Deployment,
 					cmp.Or(connection.suggest(ctx, clients[0], incident.Version{Deployment: options.Deployment}), "Leave out --deployment-name to list them all")))
@@ -100,7 +112,10 @@ deployments may be in another.`,
 	flags := cmd.Flags()
 	flags.StringVar(&options.Deployment, "deployment-name", "", "show only this worker deployment, with what holds each version open")
 	flags.IntVar(&options.Sample, "sample", 10, "with --deployment-name: how many of a version's oldest runs, and of its newest, to describe")
-	flags.IntVar(&limit, "version-limit", incident.DefaultVersionLimit, "the server's matching.maxVersionsInDeployment")
+	flags.IntVar(&limits.Controller, "controller-limit", incident.DefaultLimits.Controller, "versions, not yet eligible for deletion, at which the worker controller stops deploying")
+	flags.IntVar(&limits.Versions, "version-limit", incident.DefaultLimits.Versions, "the server's matching.maxVersionsInDeployment")
+	flags.IntVar(&limits.Deployments, "deployment-limit", incident.DefaultLimits.Deployments, "the server's matching.maxDeployments")
+	flags.IntVar(&limits.Queues, "queue-limit", incident.DefaultLimits.Queues, queueLimitUsage)
 	flags.BoolVar(&templates, "templates", false, "also say which builds have a kept pod template; any Kubernetes flag implies it")
 	connection.completeVersions(cmd)
 	return cmd
@@ -109,12 +124,17 @@ deployments may be in another.`,
 // maxVersionsSample is half of a page of runs.
 const maxVersionsSample = 500
 
-func newVersionsReport(ctx context.Context, inventories []inventory.Inventory, limit int, carried []string) *versionsReport {
-	r := &versionsReport{Complete: true, Versions: []inventory.Version{}, Deployments: []deploymentView{}, Overrides: []overrideView{}, Errors: []errorJSON{}}
+func newVersionsReport(ctx context.Context, inventories []inventory.Inventory, limits incident.Limits, carried []string) *versionsReport {
+	r := &versionsReport{
+		Complete: true, Versions: []inventory.Version{}, Deployments: []deploymentView{}, Warnings: []warningView{}, Overrides: []overrideView{}, Errors: []errorJSON{},
+	}
 	for _, taken := range inventories {
 		r.Versions = append(r.Versions, taken.Versions...)
 		for _, d := range taken.Deployments {
-			r.Deployments = append(r.Deployments, deploymentView{d, limit})
+			r.Deployments = append(r.Deployments, deploymentView{d, limits.Versions})
+		}
+		for _, f := range taken.Warnings(limits) {
+			r.Warnings = append(r.Warnings, warningView{f, advice.For(f, advice.Wording{Flags: carried})})
 		}
 		r.Overrides = append(r.Overrides, overrideViews(taken.Overrides, taken.Target, "", carried)...)
 		r.OverridesSampled = r.OverridesSampled || taken.OverridesSampled

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -28,6 +29,11 @@ func printVersionsText(w io.Writer, r *versionsReport, inventories []inventory.I
 		if v.HeldBy != nil {
 			printHolders(w, v)
 		}
+	}
+	for _, f := range r.Warnings {
+		name := strings.Trim(f.Version.String(), ":")
+		fmt.Fprintf(w, "\n%s: %s\n  %s\n", f.Kind, text.Terminal(strings.TrimSpace(name+" in namespace "+f.Namespace)), text.Terminal(f.Cause))
+		printAdvice(w, "  ", f.Plan)
 	}
 	printOverrides(w, r.Overrides)
 	if r.OverridesSampled && r.Complete {

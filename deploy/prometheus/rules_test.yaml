@@ -364,6 +364,23 @@ tests:
               summary: "prod/a in pay has 90 versions, near the server's limit, where a rollout can fail in silence"
       - {eval_time: 11m, alertname: PinwatchVersionLimitNear, exp_alerts: []}
 
+  - name: the other limits fire while the daemon says that they are near
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_rollout_limit_used_ratio{limit="controller",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a"}'
+        values: _x3 0.92x3
+      - series: 'pinwatch_rollout_limit_used_ratio{limit="versions",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/b"}'
+        values: 0.95x30
+    alert_rule_test:
+      - {eval_time: 2m, alertname: PinwatchRolloutLimitNear, exp_alerts: []}
+      - eval_time: 5m
+        alertname: PinwatchRolloutLimitNear
+        exp_alerts:
+          - exp_labels: {severity: warning, limit: controller, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a}
+            exp_annotations:
+              summary: "prod/a has used 92% of the limit 'controller', where a rollout stops in silence"
+      - {eval_time: 25m, alertname: PinwatchRolloutLimitNear, exp_alerts: []}
+
   - name: an inventory that stops completing fires after a day, and one that goes on does not
     interval: 1m
     input_series:

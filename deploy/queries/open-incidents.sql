@@ -7,7 +7,7 @@ FROM (
     WHERE incident_id != '' AND event IN (
         'PinnedExecutionsAtRisk', 'PinnedExecutionsStranded', 'StrandedExecutionsDetected', 'StrandedExecutionsResolved',
         'TeardownStuck', 'TeardownStuckResolved', 'TargetBlind', 'TargetBlindResolved',
-        'WorkerDeploymentUnwatched', 'WorkerDeploymentUnwatchedResolved'
+        'WorkerDeploymentUnwatched', 'WorkerDeploymentUnwatchedResolved', 'RolloutLimitNear', 'RolloutLimitResolved'
     )
     ORDER BY time DESC
     LIMIT 1 BY cluster, incident_id

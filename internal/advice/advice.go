@@ -43,6 +43,8 @@ func For(f incident.Finding, w Wording) Plan {
 		if p.cluster.Phase.Terminating() {
 			p.say(doNotReinstall)
 		}
+	case f.Kind.AboutLimit():
+		p.forLimit()
 	case f.Kind == incident.ActivityAtRisk:
 		p.advise("Keep the workers until these activities have ended, then check again. Moving a run does not move an activity that is under way")
 	case p.cluster.Phase.Terminating():

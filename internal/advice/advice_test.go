@@ -220,7 +220,7 @@ func TestPlanWhileTheObjectIsTerminating(t *testing.T) {
 		},
 		"the workers are gone": {
 			incident.Finding{Kubernetes: heldByController(cluster(incident.Stalled))},
-			"^The runs are stalled.* about five minutes.* Do not reinstall yet", []string{"Wait until it has gone. Start no worker"},
+			"^The runs are stalled.* within five minutes.* Do not reinstall yet", []string{"Wait until it has gone. Start no worker"},
 		},
 		"unversioned workers get new work": {
 			incident.Finding{Prospects: incident.Prospects{NewWorkServed: true}, Kubernetes: cluster(incident.Deleting, v1Workers)},

@@ -79,7 +79,7 @@ func (p *planner) sayHowDeletionEnds() {
 	case p.cluster.Phase == incident.Deadlocked:
 		p.say("The deletion will not end by itself: the worker controller waits for pollers that nothing stops.")
 	case p.cluster.Phase == incident.Stalled && p.cluster.ByController:
-		p.say(fmt.Sprintf("The %s goes about five minutes after its last worker, if the worker controller is at work and nothing else polls.", p.object()))
+		p.say(fmt.Sprintf("The %s goes once Temporal has forgotten its last worker, within five minutes, if the worker controller is at work and nothing else polls.", p.object()))
 	default:
 		p.say(fmt.Sprintf("The %s is being deleted.", p.object()))
 	}
@@ -92,7 +92,7 @@ func (p *planner) endDeadlock() {
 	}
 	effect := "Runs that are still open stall until their build runs again"
 	if p.Lifeboat.NeedsNobody() {
-		effect = "The runs then pause for about five minutes, until the object has gone and the lifeboat takes them"
+		effect = "The runs then pause for up to five minutes, until the object has gone and the lifeboat takes them"
 	}
 	p.command("End the wait by stopping every Deployment that polls. "+effect, deleteDeployments(p.cluster.Namespace, names))
 }

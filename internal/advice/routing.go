@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 func (p *planner) forRouting() {
@@ -11,10 +12,17 @@ func (p *planner) forRouting() {
 		p.say("No waiting run was found among those looked at, so the count is the server's estimate of tasks. " +
 			"Those of runs that have ended count until the server drops them, or a worker polls the queue.")
 	}
+	if p.Lost > 0 {
+		p.say("Workers will not bring back what has timed out: start that work again once they run.")
+	}
 	if p.Deployment != "" {
 		p.sayPhase()
 	}
 	switch build := p.liveBuild(); {
+	case p.RefusedBuildID != "":
+		p.say(OnQueueLimit(p.RefusedBuildID, p.RefusedAtQueues))
+		p.advise("Raise that limit; the waiting work then goes on. On Temporal Cloud, ask its support")
+		p.advise("For new work, roll out a new build, which starts with no queues. That does not free the runs that wait")
 	case p.Ramping && p.CurrentBuildID != "":
 		if p.BuildID != "" {
 			p.bringWorkersBack()
@@ -46,6 +54,12 @@ func (p *planner) forRouting() {
 	if p.BuildID == "" {
 		p.describeQueue()
 	}
+}
+
+// OnQueueLimit says why a build's workers poll a queue in vain.
+func OnQueueLimit(build string, queues int) string {
+	return fmt.Sprintf("Workers of build %s poll the queue, but Temporal has not added it to that version, which has %s: "+
+		"it refuses more at its limit (matching.maxTaskQueuesInDeploymentVersion, %d by default).", build, text.Count(queues, "task queue"), incident.DefaultLimits.Queues)
 }
 
 // warnOfPassingWorkers says why a build whose pollers are listed is not to be made current.

@@ -30,7 +30,7 @@ func (p *planner) forStrandedRuns() {
 	p.sayPhase()
 	p.bringWorkersBack()
 	deleted := p.Kind == incident.VersionDeleted || p.Workers == incident.WorkersDeleted
-	if deleted && p.Versions >= incident.DefaultVersionLimit {
+	if deleted && p.Versions >= incident.DefaultLimits.Versions {
 		p.say(fmt.Sprintf("The deployment has %d versions, and at the server's limit the lost build cannot register again: "+
 			"first delete a drained version, or raise matching.maxVersionsInDeployment.", p.Versions))
 	}
@@ -94,7 +94,7 @@ func (p *planner) launch() {
 
 func (p *planner) forReplay() {
 	p.say("The runs lose nothing meanwhile: Temporal retries their task, and they resume once their workers can replay them.")
-	p.advise("Deploy a build that can replay them, with the change behind a version check or patch. " +
+	p.advise("Deploy a build that has their workflow types and can replay them, with any change behind a version check or patch. " +
 		"A plain rollback breaks any run that has already taken the new path")
 	if p.Query != "" {
 		p.command("List the runs", p.server.line("temporal workflow list", "--query", p.Query))
@@ -109,5 +109,5 @@ func OnVersionLimit(versions int, drained []string) string {
 	}
 	return fmt.Sprintf("The deployment has %s. At the server's version limit (matching.maxVersionsInDeployment, %d by default) the lost build cannot register again, "+
 		"which defeats a reinstall and revive. To make room, %s, with temporal worker deployment delete-version; or raise the limit.",
-		text.Count(versions, "version"), incident.DefaultVersionLimit, room)
+		text.Count(versions, "version"), incident.DefaultLimits.Versions, room)
 }

@@ -56,6 +56,14 @@ func (s Server) ShowLastPolls(queue string) incident.Command {
 	return incident.Command{Purpose: "See when its workers last polled, and the backlog", Line: s.describeQueue(queue)}
 }
 
+// ShowEndpoint is for a Nexus operation that nobody answers.
+func (s Server) ShowEndpoint(name string) incident.Command {
+	return incident.Command{
+		Purpose: "See the endpoint's namespace and task queue (on Temporal Cloud, in its UI)",
+		Line:    s.line("temporal operator nexus endpoint get", "--name", name),
+	}
+}
+
 // PauseSchedule is for a Schedule that needs a queue which is about to lose its workers.
 func (s Server) PauseSchedule(id string) incident.Command {
 	return incident.Command{

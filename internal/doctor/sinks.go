@@ -18,7 +18,11 @@ var sinkFixes = map[string]string{
 }
 
 func (d Doctor) sinks(ctx context.Context) []Check {
-	checks := d.otlpSettings(ctx)
+	checks, exports := d.otlpSettings(ctx)
+	if !exports && d.Config.Slack.TokenFile == "" && d.Config.Slack.WebhookURLFile == "" {
+		checks = append(checks, Check{areaSinks, "alerts", Warning, "neither Slack nor OTLP is set up, so incidents reach only the log, Events and metrics",
+			"set slack.tokenFile and slack.channel, or slack.webhookURLFile; or make sure that Prometheus has pinwatch's alert rules"})
+	}
 	if d.Notify == nil {
 		return checks
 	}
@@ -37,21 +41,21 @@ func (d Doctor) sinks(ctx context.Context) []Check {
 	return checks
 }
 
-// otlpSettings reads the OTEL_* variables as the daemon does, and sends nothing.
-func (d Doctor) otlpSettings(ctx context.Context) []Check {
-	problem := func(status Status, err error, fix string) []Check {
-		return []Check{{Area: areaSinks, Subject: "otlp", Status: status, Detail: strings.ReplaceAll(err.Error(), "\n", "; "), Fix: fix}}
+// otlpSettings reads the OTEL_* variables as the daemon does, and sends nothing. Wanted says that they name a collector.
+func (d Doctor) otlpSettings(ctx context.Context) (checks []Check, wanted bool) {
+	problem := func(status Status, err error, fix string) ([]Check, bool) {
+		return []Check{{Area: areaSinks, Subject: "otlp", Status: status, Detail: strings.ReplaceAll(err.Error(), "\n", "; "), Fix: fix}}, true
 	}
 	otlp, err := logs.NewOTLP(slog.New(slog.DiscardHandler), d.Config.Cluster)
 	if err != nil {
 		return problem(Failed, err, "correct that OTEL_* variable and restart pinwatch, which exports nothing until then; OTEL_LOGS_EXPORTER=none turns the export off")
 	}
 	if otlp == nil {
-		return nil
+		return nil, false
 	}
 	_ = otlp.Close(ctx) // It has no connection yet.
 	if err := otlp.Ignored(); err != nil {
 		return problem(Warning, err, "correct that OTEL_* variable; its default is used meanwhile")
 	}
-	return nil
+	return nil, true
 }

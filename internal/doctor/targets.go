@@ -121,6 +121,10 @@ func fixFor(err error) string {
 		return "the visibility store must have the search attribute TemporalWorkerDeploymentVersion: upgrade its schema"
 	case is[*serviceerror.Unimplemented](err):
 		return "upgrade the server to one with Worker Deployments, and set system.enableDeploymentVersions"
+	case temporal.IsOverloaded(err):
+		return "check the server's health: its database, its visibility store, and its worker service, which runs the deployments' workflows"
+	case temporal.IsTimeout(err):
+		return "check that the address is Temporal's gRPC port, any network policy, and the server's health; if it is only slow, raise temporal.callTimeout"
 	case is[*serviceerror.ResourceExhausted](err):
 		return "try again; if it lasts, lower temporal.visibilityRPS or raise the namespace's limit"
 	default:

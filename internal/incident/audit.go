@@ -31,6 +31,8 @@ const (
 	EventBlindResolved     Event = "TargetBlindResolved"
 	EventUnwatched         Event = "WorkerDeploymentUnwatched"
 	EventUnwatchedResolved Event = "WorkerDeploymentUnwatchedResolved"
+	EventLimitNear         Event = "RolloutLimitNear"
+	EventLimitResolved     Event = "RolloutLimitResolved"
 	EventSettingIgnored    Event = "SettingIgnored"
 	EventUnreadable        Event = "LedgerRecordUnreadable"
 	EventTest              Event = "NotificationTest"
@@ -68,6 +70,8 @@ var events = map[Event]eventText{
 	EventBlindResolved:     {"temporal namespace is no longer blind", false},
 	EventUnwatched:         {"worker deployment cannot be watched", true},
 	EventUnwatchedResolved: {"cause of unwatched worker deployments is gone", false},
+	EventLimitNear:         {"a limit that stops rollouts is near or reached", true},
+	EventLimitResolved:     {"a limit that stops rollouts is no longer near", false},
 	EventSettingIgnored:    {"setting cannot take effect", true},
 	EventUnreadable:        {"ledger record cannot be read and is left as it is", true},
 	EventTest:              {"test notification from pinwatch doctor", false},

@@ -42,7 +42,7 @@ const (
 	VersionUnserved Kind = "VersionUnserved"
 	// DeadRouting is new work routed to workers that are not there.
 	DeadRouting Kind = "DeadRouting"
-	// ReplayFailing is versioned runs whose workflow task keeps failing as non-deterministic.
+	// ReplayFailing is versioned runs whose workflow task keeps failing: as non-deterministic, or on another build than their last.
 	ReplayFailing Kind = "ReplayFailing"
 	// AtRisk is open pinned runs on a version that is being, or may be, deleted.
 	AtRisk Kind = "AtRisk"
@@ -56,6 +56,9 @@ const (
 	TeardownStuck Kind = "TeardownStuck"
 	// Unwatched is TWDs that pinwatch cannot watch, for one cause. It has no target.
 	Unwatched Kind = "Unwatched"
+	// LimitNear and LimitReached are a count that will stop a rollout, or has.
+	LimitNear    Kind = "LimitNear"
+	LimitReached Kind = "LimitReached"
 )
 
 // Stranded reports whether findings of this kind count runs that cannot make progress.
@@ -75,6 +78,8 @@ const (
 	Blocked RunState = "blocked"
 	// Waiting means that the run will block at its next event.
 	Waiting RunState = "waiting"
+	// Lost means that a task timed out before any worker took it.
+	Lost RunState = "lost"
 )
 
 // Run is one workflow execution.
@@ -86,6 +91,8 @@ type Run struct {
 	StartTime    time.Time `json:"start_time"`
 	// ScheduleID names the Schedule that started the run.
 	ScheduleID string `json:"schedule_id,omitempty"`
+	// BuildID is the version that the run holds open, in a finding about a limit.
+	BuildID string `json:"build_id,omitempty"`
 	// State is empty for a run that was not described.
 	State        RunState  `json:"state,omitempty"`
 	BlockedSince time.Time `json:"blocked_since,omitzero"`
@@ -149,6 +156,9 @@ type Finding struct {
 	Runs []Run `json:"runs"`
 	// Blocked counts the blocked runs among those that were described.
 	Blocked int `json:"blocked"`
+	// Lost counts the runs, among all, whose task has timed out since LostSince with no worker to take it.
+	Lost      int64     `json:"lost,omitempty"`
+	LostSince time.Time `json:"lost_since,omitzero"`
 	// WaitingSince is when the oldest waiting task was scheduled.
 	WaitingSince time.Time `json:"waiting_since,omitzero"`
 	// Queues are the task queues that nobody polls.
@@ -161,6 +171,8 @@ type Finding struct {
 	Lifeboat   Lifeboat   `json:"lifeboat,omitzero"`
 	// Deadlock marks a TeardownStuck finding whose controller waits for pollers, and for nothing else.
 	Deadlock bool `json:"deadlock,omitempty"`
+	// Limit is set for a finding about one.
+	Limit Usage `json:"limit,omitzero"`
 	// WorkerDeployments is how many TWDs an Unwatched finding is about.
 	WorkerDeployments int `json:"worker_deployments,omitempty"`
 
@@ -223,6 +235,8 @@ func ID(kind Kind, namespaceID string, v Version) string {
 	problem := string(kind)
 	if kind.Pinned() {
 		problem = "Pinned"
+	} else if kind.AboutLimit() {
+		problem = "Limit"
 	}
 	return Hash(problem, namespaceID, v.Deployment, v.BuildID)
 }

@@ -192,6 +192,8 @@ func (i Incident) Audit(r Revision) (Audit, bool) {
 		begins, ends = EventBlind, EventBlindResolved
 	case Unwatched:
 		begins, ends = EventUnwatched, EventUnwatchedResolved
+	case LimitNear, LimitReached:
+		begins, ends = EventLimitNear, EventLimitResolved
 	}
 	audit := Audit{
 		ID:   Hash(i.ID, strconv.Itoa(r.Number), r.Time.UTC().Format(time.RFC3339Nano)),

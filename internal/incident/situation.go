@@ -2,16 +2,13 @@ package incident
 
 import "slices"
 
-// DefaultVersionLimit is how many versions a server allows a deployment unless it is told otherwise.
-const DefaultVersionLimit = 100
-
 // Workers says what is known of a finding's own workers. Empty means that none polls, or that nobody looked.
 type Workers string
 
 // The states of a version's workers.
 const (
 	WorkersPolling Workers = "polling"
-	// WorkersBusy means that they poll some of their queues, but not the finding's.
+	// WorkersBusy means that they are alive, and do not poll the finding's queues.
 	WorkersBusy Workers = "busy"
 	// WorkersDeleted means that the version no longer exists.
 	WorkersDeleted Workers = "deleted"
@@ -36,6 +33,9 @@ type Prospects struct {
 	StuckWorkflowID string `json:"stuck_workflow_id,omitempty"`
 	// RolloutGates marks runs that must stay on their version.
 	RolloutGates Gates `json:"rollout_gates,omitempty"`
+	// RefusedBuildID polls the finding's queue, which Temporal has not added to its RefusedAtQueues task queues.
+	RefusedBuildID  string `json:"refused_build_id,omitempty"`
+	RefusedAtQueues int    `json:"refused_at_queues,omitempty"`
 	// Versions is how many the deployment has.
 	Versions int `json:"versions,omitempty"`
 }

@@ -136,7 +136,7 @@ func (i Incident) observe(f Finding, now time.Time) Incident {
 			told = max(told, r.Count)
 		}
 	}
-	doubled := f.Count/2 >= max(told, 1)
+	doubled := f.Count/2 >= max(told, 1) && !f.Kind.AboutLimit()
 	worse := severity(f.Kind, f.ForceDelete) > worst
 	switch {
 	case worse && announced && !doubled:
@@ -174,7 +174,7 @@ func severity(kind Kind, forceDelete bool) int {
 		return 3
 	case kind == VersionUnserved:
 		return 2
-	case kind == AtRisk && forceDelete:
+	case kind == AtRisk && forceDelete, kind == LimitReached:
 		return 1
 	}
 	return 0
@@ -218,7 +218,7 @@ func (i Incident) Differs(o Incident) bool {
 	sameObject := i.Object == o.Object || i.Object != nil && o.Object != nil &&
 		i.Object.UID == o.Object.UID && i.Object.DeletedAt.Equal(o.Object.DeletedAt)
 	return i.Revision != o.Revision || i.Kind != o.Kind || i.Target != o.Target ||
-		i.Count != o.Count || i.Blocked != o.Blocked || i.WorkerDeployments != o.WorkerDeployments || i.CurrentBuildID != o.CurrentBuildID ||
+		i.Count != o.Count || i.Blocked != o.Blocked || i.Lost != o.Lost || i.Limit != o.Limit || i.WorkerDeployments != o.WorkerDeployments || i.CurrentBuildID != o.CurrentBuildID ||
 		i.Prospects != o.Prospects || i.Lifeboat != o.Lifeboat || i.Deadlock != o.Deadlock || !reflect.DeepEqual(i.Kubernetes, o.Kubernetes) || !slices.Equal(i.Queues, o.Queues) ||
 		i.ByTeardown != o.ByTeardown || i.Absent != o.Absent || i.Misses != o.Misses ||
 		i.Logged != o.Logged || !sameObject || Gist(i.Cause) != Gist(o.Cause) ||

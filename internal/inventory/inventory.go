@@ -26,15 +26,17 @@ const (
 	Unknown Status = "unknown"
 )
 
-// Workers says whether Temporal lists pollers of a version.
+// Workers says whether a version has live workers.
 type Workers string
 
-// What a version's pollers show.
+// What a version's polls and heartbeats show.
 const (
 	Polling Workers = "polling"
 	// Partial means that only some of its queues are polled.
 	Partial Workers = "partial"
-	None    Workers = "none"
+	// Busy means that the workers of a queue are alive, and have no free slot.
+	Busy Workers = "busy"
+	None Workers = "none"
 	// Serverless workers are started by Temporal, and poll only while there is work.
 	Serverless Workers = "serverless"
 )
@@ -52,6 +54,8 @@ type Version struct {
 	UpperBound      bool      `json:"upper_bound,omitempty"`
 	OldestStartTime time.Time `json:"oldest_start_time,omitzero"`
 
+	oldest incident.Run
+
 	// The rest is for the command, and is left out where it is not known.
 	Workers      Workers  `json:"workers,omitempty"`
 	KeptTemplate *bool    `json:"kept_template,omitempty"`
@@ -67,12 +71,25 @@ type Deployment struct {
 	Name string `json:"deployment"`
 	// Versions is what the server holds against its limit.
 	Versions int `json:"versions"`
+	// Undrained is what the worker controller holds against its own, but for versions that it has yet to scale down.
+	Undrained int `json:"undrained_versions"`
+}
+
+// QueueCount is how many task queues a version has.
+type QueueCount struct {
+	incident.Version
+	Queues int
 }
 
 // Inventory is one namespace at one time.
 type Inventory struct {
 	Target      incident.Target
+	NamespaceID string
 	Deployments []Deployment
+	// AllDeployments counts the namespace's, also those that are not covered. It is 0 in an inventory of one.
+	AllDeployments int
+	// QueueCounts has the versions that have or may get work.
+	QueueCounts []QueueCount
 	// Versions are in order of deployment, and then newest first.
 	Versions  []Version
 	Overrides []incident.LeftOverride
@@ -84,6 +101,7 @@ type Inventory struct {
 
 func (i *Inventory) sort() {
 	slices.SortFunc(i.Deployments, func(a, b Deployment) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(i.QueueCounts, func(a, b QueueCount) int { return cmp.Compare(a.String(), b.String()) })
 	slices.SortFunc(i.Versions, func(a, b Version) int {
 		return cmp.Or(cmp.Compare(a.Deployment, b.Deployment), b.Created.Compare(a.Created), cmp.Compare(a.BuildID, b.BuildID))
 	})
@@ -95,6 +113,9 @@ func (i Inventory) after(earlier Inventory) Inventory {
 	if i.Err == nil {
 		return i
 	}
+	i.AllDeployments = max(i.AllDeployments, earlier.AllDeployments)
+	i.QueueCounts = merge(earlier.QueueCounts, i.QueueCounts, func(q QueueCount) incident.Version { return q.Version },
+		func(old, fresh QueueCount) bool { return fresh.Queues > old.Queues })
 	i.Deployments = merge(earlier.Deployments, i.Deployments, func(d Deployment) string { return d.Name },
 		func(old, fresh Deployment) bool { return fresh.Versions > old.Versions })
 	i.Versions = merge(earlier.Versions, i.Versions, func(v Version) incident.Version { return v.Version },

@@ -16,6 +16,8 @@ type Incidents interface {
 	// PinnedIn returns a namespace's incidents about a version's pinned runs, resolved ones too.
 	PinnedIn(namespaceID string) []incident.Incident
 	SetOverrides(incidentID string, overrides []incident.LeftOverride)
+	// Inventoried takes the limits that a namespace is near.
+	Inventoried(namespaceID string, started time.Time, warnings []incident.Finding, complete bool)
 }
 
 // overrideSearch remembers how each incident stood when its runs were last searched.

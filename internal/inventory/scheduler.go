@@ -30,6 +30,7 @@ type SchedulerOptions struct {
 	Schedule cron.Schedule
 	// Targets returns those that are still scanned.
 	Targets   func() []incident.Target
+	Limits    incident.Limits
 	Incidents Incidents
 	Logger    *slog.Logger
 }
@@ -179,10 +180,15 @@ func (s *Scheduler) update(ctx context.Context, n *namespace) {
 	if !inventoryDue || time.Now().Before(reading.restsUntil()) {
 		return
 	}
+	started := time.Now()
+	reading.NamespaceID = access.namespaceID
 	reading.Inventory = retake(ctx, client, reading.Inventory, access.covers)
 	reading.taken = time.Now()
 	if reading.Err == nil {
 		reading.Completed = reading.taken
+	}
+	if ctx.Err() == nil {
+		s.options.Incidents.Inventoried(access.namespaceID, started, reading.Warnings(s.options.Limits), reading.Err == nil)
 	}
 	n.failures.Warn(ctx, s.options.Logger, reading.Err, "could not complete the inventory of versions; retrying", labels...)
 

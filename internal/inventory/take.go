@@ -31,6 +31,7 @@ type Options struct {
 func Take(ctx context.Context, client *temporal.Client, options Options) Inventory {
 	t := newTaking(client, client.Target())
 	t.Options, t.full = options, true
+	t.result.NamespaceID, _ = client.NamespaceID(ctx) // The calls that follow fail too.
 	t.run(ctx)
 	t.findOverrides(ctx)
 	return t.finish()
@@ -40,7 +41,7 @@ func Take(ctx context.Context, client *temporal.Client, options Options) Invento
 // What the earlier inventory found is looked for first, which saves most calls.
 func retake(ctx context.Context, client *temporal.Client, earlier Inventory, covers func(deployment string) bool) Inventory {
 	t := newTaking(client, earlier.Target)
-	t.covers = covers
+	t.covers, t.result.NamespaceID = covers, earlier.NamespaceID
 	for _, v := range earlier.Versions {
 		t.oldest[v.Version] = v.OldestStartTime
 	}
@@ -101,7 +102,9 @@ func (t *taking) run(ctx context.Context) {
 		defer t.mu.Unlock()
 		ids := builds[name]
 		if d != nil {
-			t.result.Deployments = append(t.result.Deployments, Deployment{t.result.Target, name, len(d.BuildIDs)})
+			t.result.Deployments = append(t.result.Deployments, Deployment{t.result.Target, name, len(d.BuildIDs), len(d.BuildIDs) - len(d.Drained)})
+			// These may be near the limit on queues, with or without pinned runs.
+			ids = slices.Concat(ids, slices.DeleteFunc([]string{d.Current, d.RampingBuildID, d.Latest}, func(id string) bool { return id == "" }))
 		}
 		if d != nil && t.full {
 			ids = slices.Concat(ids, d.BuildIDs)
@@ -153,6 +156,7 @@ func (t *taking) discover(ctx context.Context) (listed map[string]*temporal.Depl
 		for _, d := range deployments {
 			listed[d.Name] = d
 		}
+		t.result.AllDeployments = len(listed)
 		pinned, err = t.client.PinnedVersions(ctx, slices.Collect(maps.Keys(t.oldest)))
 	}
 	t.failures.Add(err)
@@ -177,6 +181,11 @@ func (t *taking) takeVersion(ctx context.Context, v incident.Version) error {
 		return err
 	}
 	row.describe(info)
+	if info != nil && (!info.Drained || row.Held()) {
+		t.mu.Lock()
+		t.result.QueueCounts = append(t.result.QueueCounts, QueueCount{v, len(info.QueueNames())})
+		t.mu.Unlock()
+	}
 	if !t.full {
 		return countErr
 	}
@@ -203,7 +212,8 @@ func (t *taking) count(ctx context.Context, row *Version) (census temporal.Censu
 		row.Pinned, row.UpperBound = new(census.Count), census.UpperBound
 	}
 	if row.Held() && len(census.Oldest) > 0 && err == nil {
-		row.OldestStartTime = census.Oldest[0].StartTime
+		row.oldest = census.Oldest[0].Run
+		row.OldestStartTime = row.oldest.StartTime
 	}
 	return census, err
 }
@@ -227,22 +237,24 @@ func (v *Version) describe(info *temporal.VersionInfo) {
 	}
 }
 
-// workersOf costs a call for each queue, which a deployment's versions mostly share.
+// workersOf costs up to two calls for each queue, which a deployment's versions mostly share.
 func (t *taking) workersOf(ctx context.Context, v incident.Version, info *temporal.VersionInfo, runs []temporal.Sampled) (Workers, error) {
 	var queues []incident.Queue
 	if info != nil {
 		queues = info.Queues
-	} else if len(runs) > 0 { // Before Server 1.30, returning workers can serve a deleted version without creating it again.
+	} else if len(runs) > 0 { // Through Server 1.30, returning workers can serve a deleted version without creating it again.
 		queues = []incident.Queue{{Name: runs[0].TaskQueue, Type: incident.WorkflowQueue}}
 	}
-	var polled, serverless, idle int
+	var polled, full, serverless, idle int
 	for _, q := range queues {
-		queue, err := t.observer.Queue(ctx, q)
+		workers, err := t.observer.Workers(ctx, q, v)
 		switch {
 		case err != nil:
 			return "", err
-		case queue.Pollers[v] > 0:
+		case workers.Polling > 0:
 			polled++
+		case workers.Full:
+			full++
 		case info.Serverless(q.Type):
 			serverless++
 		default:
@@ -250,10 +262,12 @@ func (t *taking) workersOf(ctx context.Context, v incident.Version, info *tempor
 		}
 	}
 	switch {
-	case polled+serverless == 0:
+	case polled+full+serverless == 0:
 		return None, nil
 	case idle > 0:
 		return Partial, nil
+	case full > 0:
+		return Busy, nil
 	case serverless > 0:
 		return Serverless, nil
 	}

@@ -60,8 +60,8 @@ func waitsOf(e *temporal.Execution, timers []time.Time, allTimers bool, now time
 	for _, child := range e.Children {
 		waits = append(waits, Wait{Kind: Child, Name: child.WorkflowID})
 	}
-	for _, name := range e.NexusOperations {
-		waits = append(waits, Wait{Kind: NexusOperation, Name: name})
+	for _, op := range e.NexusOperations {
+		waits = append(waits, Wait{Kind: NexusOperation, Name: op.Name})
 	}
 	for _, at := range timers {
 		waits = append(waits, Wait{Kind: Timer, At: at})

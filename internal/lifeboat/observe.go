@@ -58,7 +58,11 @@ func (b *boat) observe(ctx context.Context) error {
 }
 
 func (b *boat) listOwned(ctx context.Context) (map[string]*appsv1.Deployment, error) {
-	list, err := b.deployments().List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID})
+	own := metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID}
+	if names := b.rec.Deployments(); len(names) == 1 { // By a label alone, the API server reads every Deployment of the namespace.
+		own.FieldSelector = "metadata.name=" + names[0]
+	}
+	list, err := b.deployments().List(ctx, own)
 	if err != nil {
 		return nil, err
 	}

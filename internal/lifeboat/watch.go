@@ -107,7 +107,7 @@ func (b *boat) diagnose(ctx context.Context, client *temporal.Client, registered
 		ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 		defer cancel()
 		// The server does not tell its limit.
-		if d, _ := client.DescribeDeployment(ctx, b.rec.Deployment); d != nil && len(d.BuildIDs) > 0 && (b.pollers.turnedAway || len(d.BuildIDs) >= incident.DefaultVersionLimit) {
+		if d, _ := client.DescribeDeployment(ctx, b.rec.Deployment); d != nil && len(d.BuildIDs) > 0 && (b.pollers.turnedAway || len(d.BuildIDs) >= incident.DefaultLimits.Versions) {
 			return Failure{versionLimit, fmt.Sprintf("Temporal does not register the build again, as at the server's version limit. The deployment has %s: "+
 				"delete a drained one, or raise matching.maxVersionsInDeployment", text.Count(len(d.BuildIDs), "version"))}
 		}

@@ -182,10 +182,10 @@ func TestPlanRefusesADestinationThatCouldNotRunTheRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			state := verdict.State{Versions: map[incident.Version]*temporal.VersionInfo{v2: {Queues: c.registered}}, Queues: map[incident.Queue]*temporal.QueueInfo{}}
 			for _, q := range both {
-				state.Queues[q] = &temporal.QueueInfo{Routes: []incident.Version{unversioned}, Pollers: map[incident.Version]int{}}
+				state.Queues[q] = &temporal.QueueInfo{Routes: []incident.Version{unversioned}}
 			}
 			for _, q := range c.polled {
-				state.Queues[q].Pollers[c.to] = 1
+				state.Queues[q].Polls = []temporal.Poll{{Version: c.to}}
 			}
 
 			routes, err := liveRoutes(state, queuesOf(c.run.Run, c.run.seen), c.to)

@@ -23,6 +23,7 @@ type background struct {
 func (c *Client) Background() *Client {
 	b := newClient(c.pool, c.target, c.source)
 	b.background = &background{through: c, turn: semaphore.NewWeighted(1)}
+	b.writes = c.writes
 	b.namespace.Store(c.namespace.Load())
 	b.hintRefused.Store(c.hintRefused.Load())
 	return b

@@ -17,18 +17,26 @@ type Backlog struct {
 	Count int64
 	// Age is that of the oldest task. It is zero while the server loads an idle queue.
 	Age time.Duration
+	// Added and Taken say that a task was put on the queue, or handed to a worker, within RateWindow.
+	Added, Taken bool
 }
+
+// RateWindow is how far back the server's rates of tasks reach.
+const RateWindow = 35 * time.Second
 
 // MayBeOlder reports whether a task may have waited for longer than d.
 func (b Backlog) MayBeOlder(d time.Duration) bool { return b.Age > d || (b.Count > 0 && b.Age == 0) }
 
 // Plus returns the two backlogs together.
 func (b Backlog) Plus(o Backlog) Backlog {
-	return Backlog{Count: b.Count + o.Count, Age: max(b.Age, o.Age)}
+	return Backlog{Count: b.Count + o.Count, Age: max(b.Age, o.Age), Added: b.Added || o.Added, Taken: b.Taken || o.Taken}
 }
 
 func backlogOf(stats *taskqueuepb.TaskQueueStats) Backlog {
-	return Backlog{Count: stats.GetApproximateBacklogCount(), Age: stats.GetApproximateBacklogAge().AsDuration()}
+	return Backlog{
+		Count: stats.GetApproximateBacklogCount(), Age: stats.GetApproximateBacklogAge().AsDuration(),
+		Added: stats.GetTasksAddRate() > 0, Taken: stats.GetTasksDispatchRate() > 0,
+	}
 }
 
 // VersionBacklog returns the backlog that is pinned to v on one queue, which is

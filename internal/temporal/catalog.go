@@ -30,15 +30,16 @@ func (c *Client) ListDeployments(ctx context.Context) (all []*Deployment, err er
 const (
 	deploymentWorkflowType   = "temporal-sys-worker-deployment-workflow"
 	deploymentWorkflowPrefix = "temporal-sys-worker-deployment:"
-	// changedLately covers a lagging index, and a clock that is somewhat off.
-	changedLately = 4 * maxLag
+	// changedLately covers a lagging index, and a clock that is somewhat off. It also outlasts the
+	// time between two drainage checks, so that the rows spare checkWrites its call.
+	changedLately = 4 * time.Minute
 )
 
 // LeftOut describes the deployments that a listing has just missed. The server lists the running workflows, and
 // visibility can learn that one has continued as new before it learns of the next run.
 func (c *Client) LeftOut(ctx context.Context, listed []*Deployment) (missed []*Deployment, err error) {
-	continued := "WorkflowType=" + literal(deploymentWorkflowType) + ` AND ExecutionStatus="ContinuedAsNew" AND CloseTime>` +
-		timeLiteral(time.Now().Add(-changedLately))
+	continued := "WorkflowType=" + literal(deploymentWorkflowType) + ` AND ExecutionStatus="ContinuedAsNew" AND ` +
+		closedAfter(time.Now().Add(-changedLately))
 	seen := map[string]bool{}
 	for _, d := range listed {
 		seen[d.Name] = true
@@ -85,6 +86,7 @@ func (c *Client) fetchDeployments(ctx context.Context, token []byte) (page []*De
 		listed := routedDeployment(d.GetName(), d.GetRoutingConfig())
 		listed.Created = d.GetCreateTime().AsTime()
 		listed.noteVersion(d.GetLatestVersionSummary())
+		c.writes.noteTaken(listed.Changed())
 		page = append(page, listed)
 	}
 	return page, resp.GetNextPageToken(), err

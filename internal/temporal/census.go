@@ -52,6 +52,8 @@ func (l lister) first(condition string, size int) (runs []Sampled, err error) {
 
 func startedBefore(t time.Time) string { return "StartTime<" + timeLiteral(t) }
 
+func closedAfter(t time.Time) string { return "CloseTime>" + timeLiteral(t) }
+
 func timeLiteral(t time.Time) string { return literal(t.UTC().Format(time.RFC3339Nano)) }
 
 // TakeCensus counts the runs pinned to v, and finds at least the want oldest. Up to a page of

@@ -83,7 +83,7 @@ func (p *Pool) TenantClient(tenant string, target incident.Target, source Creden
 func newClient(p *Pool, target incident.Target, source CredentialSource) *Client {
 	return &Client{
 		pool: p, target: target, source: source, underWay: newUnderWay(), largeReply: semaphore.NewWeighted(1),
-		mappingCheck: semaphore.NewWeighted(1), versionCheck: semaphore.NewWeighted(1),
+		mappingCheck: semaphore.NewWeighted(1), versionCheck: semaphore.NewWeighted(1), writes: &indexWrites{},
 	}
 }
 
@@ -143,11 +143,14 @@ type Client struct {
 	// hintRefused is when the server last refused a query with its hint, and took it without.
 	hintRefused atomic.Pointer[time.Time]
 
+	// sqlStore is what checkStore last found.
+	sqlStore atomic.Bool
+	writes   *indexWrites
+
 	// Each of these two is held for a call, and guards the fields below it.
 	mappingCheck   *semaphore.Weighted
 	mappingChecked time.Time
 	storeChecked   time.Time
-	sqlStore       bool
 	versionCheck   *semaphore.Weighted
 	versionChecked time.Time
 	serverMinor    int
@@ -236,8 +239,8 @@ func (c *Client) attempt(ctx context.Context, method string, do func(context.Con
 	}
 
 	// A connection that hangs looks healthy to gRPC, and one that was refused
-	// backs off for seconds. Dialling again cures both.
-	broken := code(err) == codes.DeadlineExceeded || code(err) == codes.Unavailable
+	// backs off for seconds. Dialling again cures both, and follows a name that a failover has moved.
+	broken := code(err) == codes.DeadlineExceeded || code(err) == codes.Unavailable || IsStandby(err)
 	c.pool.dialer.release(conn, broken)
 	if c.pool.options.OnCall != nil {
 		c.pool.options.OnCall(c.target, method, resultOf(err))

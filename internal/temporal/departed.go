@@ -18,7 +18,7 @@ const (
 	maxUpgraded = smallPage
 )
 
-var autoUpgradeRuns = query{precise: isOpen + " AND " + behaviorAttribute + `="AutoUpgrade"`, plain: isRunning, hint: openStatus}
+var autoUpgradeRuns = query{precise: isOpen + " AND " + isAutoUpgrade, plain: isRunning, hint: openStatus}
 
 func (a *asker) lister(ctx context.Context, q query) lister {
 	return func(condition string, size int, each func(row) error) error {

@@ -72,6 +72,7 @@ func (c *Client) DescribeDeployment(ctx context.Context, name string) (*Deployme
 	for _, summary := range info.GetVersionSummaries() {
 		d.noteVersion(summary)
 		build := summary.GetDeploymentVersion().GetBuildId()
+		c.writes.noteDrainageCheck(incident.Version{Deployment: name, BuildID: build}, timeOf(summary.GetDrainageInfo().GetLastCheckedTime()))
 		if d.BuildIDs = append(d.BuildIDs, build); summary.GetStatus() == enumspb.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED {
 			d.Drained = append(d.Drained, build)
 		}

@@ -2,9 +2,11 @@ package temporal
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -65,6 +67,18 @@ func IsStandby(err error) bool {
 	var notActive *serviceerror.NamespaceNotActive
 	return errors.As(err, &notActive)
 }
+
+// IsOverloaded reports that the server, or one of its own workflows, could not keep up. It has a rate limit's code.
+func IsOverloaded(err error) bool {
+	exhausted, ok := errors.AsType[*serviceerror.ResourceExhausted](err)
+	return ok && slices.Contains([]enumspb.ResourceExhaustedCause{
+		enumspb.RESOURCE_EXHAUSTED_CAUSE_BUSY_WORKFLOW, enumspb.RESOURCE_EXHAUSTED_CAUSE_SYSTEM_OVERLOADED,
+		enumspb.RESOURCE_EXHAUSTED_CAUSE_PERSISTENCE_LIMIT, enumspb.RESOURCE_EXHAUSTED_CAUSE_CIRCUIT_BREAKER_OPEN,
+	}, exhausted.Cause)
+}
+
+// IsTimeout reports that a call was not answered in time.
+func IsTimeout(err error) bool { return code(err) == codes.DeadlineExceeded }
 
 // SetupError is a failure whose cause is known to lie in how Temporal is set up.
 type SetupError struct {
@@ -129,6 +143,8 @@ func describeFailure(method string, err error, apiKey string) error {
 		message += " (Temporal is unreachable: check the address and the TLS settings)"
 	case code(err) == codes.DeadlineExceeded:
 		message += " (Temporal did not answer in time)"
+	case IsOverloaded(err):
+		message += " (Temporal is overloaded, or timed out within itself)"
 	case code(err) == codes.ResourceExhausted:
 		message += " (the namespace's rate limit is exhausted)"
 	}

@@ -44,6 +44,7 @@ const (
 	StatusRunning        Status = "Running"
 	StatusPaused         Status = "Paused"
 	StatusFailed         Status = "Failed"
+	StatusTimedOut       Status = "TimedOut"
 	StatusContinuedAsNew Status = "ContinuedAsNew"
 )
 
@@ -61,6 +62,8 @@ type Task struct {
 	// Unregistered says that the worker of its last attempt did not have the activity's type. LastWorker is that worker's version.
 	Unregistered bool
 	LastWorker   incident.Version
+	// LastWorked is when an attempt at an activity last began, reported progress or ended, or zero.
+	LastWorked time.Time
 }
 
 // HoldsSession reports whether the task is the activity that keeps a Go SDK session open on one worker.
@@ -90,8 +93,10 @@ type Execution struct {
 	// InTransition is set from when another version first takes an AutoUpgrade
 	// run's task until one completes.
 	InTransition bool
-	// FailsReplay is set once the workflow task has kept failing as non-deterministic.
-	FailsReplay bool
+	// KeepsFailing is set once Temporal has marked the workflow task as failing, and FailsReplay if that is as non-deterministic.
+	KeepsFailing, FailsReplay bool
+	// Begun says that a worker has completed a task of it.
+	Begun bool
 	// Stall is nil until ReadStall has set it.
 	Stall *Stall
 	// Tasks leaves out paused activities.
@@ -100,8 +105,9 @@ type Execution struct {
 	UnderWay []ActivityUnderWay
 	// Children are the open child runs, with their IDs only.
 	Children []incident.Run
-	// PausedActivities and NexusOperations name the other things that the run waits for.
-	PausedActivities, NexusOperations []string
+	// PausedActivities and NexusOperations are the other things that the run waits for.
+	PausedActivities []string
+	NexusOperations  []NexusOperation
 	// Starts is when its first task is due, which a delay, a retry or a cron schedule puts off.
 	Starts time.Time
 	// RunTimesOut ends this run, and WorkflowTimesOut also those that continue it. Each is zero for never.
@@ -119,6 +125,9 @@ func (e *Execution) Open() bool { return e.Status == StatusRunning || e.Status =
 func (e *Execution) PinnedTo(v incident.Version) bool {
 	return e.Open() && e.Behavior == BehaviorPinned && e.Version == v
 }
+
+// ChangedBuild reports whether the run's workflow task goes to another build than the one that completed its last.
+func (e *Execution) ChangedBuild() bool { return e.Begun && e.Version != e.LastVersion }
 
 // Waiting returns the tasks that wait for a worker now.
 func (e *Execution) Waiting() []Task {
@@ -174,13 +183,15 @@ func (c *Client) DescribeRun(ctx context.Context, workflowID, runID string) (*Ex
 		return nil, err
 	}
 	info := resp.GetWorkflowExecutionInfo()
-	e := &Execution{Run: runOf(info), Status: Status(info.GetStatus().String()), FailsReplay: markedFailingReplay(info)}
+	e := &Execution{Run: runOf(info), Status: Status(info.GetStatus().String())}
+	e.KeepsFailing, e.FailsReplay = marksOf(info)
+	e.Begun = len(info.GetAutoResetPoints().GetPoints()) > 0 || info.GetSearchAttributes().GetIndexedFields()["BuildIds"] != nil
 	e.Starts, e.Closed = timeOf(info.GetExecutionTime()), timeOf(info.GetCloseTime())
 	e.RunTimesOut, e.WorkflowTimesOut = timeOf(resp.GetWorkflowExtendedInfo().GetRunExpirationTime()), timeOf(resp.GetWorkflowExtendedInfo().GetExecutionExpirationTime())
 	e.RootID = rootOf(info)
 	e.FollowsAnother = info.GetFirstRunId() != e.RunID
 	for _, operation := range resp.GetPendingNexusOperations() {
-		e.NexusOperations = append(e.NexusOperations, operation.GetService()+"/"+operation.GetOperation())
+		e.NexusOperations = append(e.NexusOperations, nexusOperationOf(operation))
 	}
 	e.readVersioning(info.GetVersioningInfo())
 	e.readTasks(resp)
@@ -253,6 +264,7 @@ func (e *Execution) readTasks(resp *workflowservice.DescribeWorkflowExecutionRes
 			Attempt:      a.GetAttempt(),
 			Unregistered: isUnregistered(a.GetLastFailure()),
 			LastWorker:   versionOf(a.GetLastDeploymentVersion()),
+			LastWorked:   Latest(timeOf(a.GetLastStartedTime()), timeOf(a.GetLastHeartbeatTime()), timeOf(a.GetLastAttemptCompleteTime())),
 		}
 		if task.Queue.Name == "" {
 			task.Queue.Name = e.TaskQueue

@@ -40,8 +40,8 @@ func (c *Client) checkMapping(ctx context.Context) error {
 	if time.Since(c.mappingChecked) < mappingCheckLife {
 		return nil
 	}
-	if c.sqlStore { // There the listing below would read every open run that has no version.
-		if err := c.checkStore(ctx); err != nil || c.sqlStore {
+	if c.sqlStore.Load() { // There the listing below would read every open run that has no version.
+		if err := c.checkStore(ctx); err != nil || c.sqlStore.Load() {
 			return err
 		}
 	}
@@ -67,14 +67,17 @@ func staleIndex(evidence string) error {
 }
 
 // AwaitIndex waits until visibility lists the deployments as the server itself
-// describes them, and fails if it stays behind.
+// describes them, and fails if it stays behind. It also fails if the index has stopped taking writes.
 func (c *Client) AwaitIndex(ctx context.Context, deployments ...string) error {
 	deadline := time.Now().Add(maxLag)
 	for polls := 0; ; polls++ {
 		late := time.Now().After(deadline)
 		var err error
-		if deployments, err = c.listedWrongly(ctx, deployments); err != nil || len(deployments) == 0 {
+		if deployments, err = c.listedWrongly(ctx, deployments); err != nil {
 			return err
+		}
+		if len(deployments) == 0 {
+			return c.checkWrites(ctx)
 		} else if late {
 			return staleIndex(fmt.Sprintf("it has not followed a change to deployment %s in %s", deployments[0], maxLag))
 		}

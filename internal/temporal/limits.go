@@ -49,8 +49,8 @@ type limits struct {
 	pausedUntil time.Time
 }
 
-// At the default rate, a burst lets through the visibility calls of a scan with one finding, and stays under a server's own burst of ten.
-const defaultRPS, defaultBurst = 5, 8
+// At the default rate, a burst lets through the visibility calls of a scan with one finding, and stays within a server's own burst.
+const defaultRPS, defaultBurst = 5, 10
 
 // newLimits allows bursts of one second's worth of calls, and more of visibility calls unless the rate was lowered to spare the server.
 func newLimits(visibilityRPS float64) *limits {

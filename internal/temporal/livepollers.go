@@ -14,7 +14,7 @@ import (
 const LongestPoll = 75 * time.Second
 
 // AwaitPolls waits until each queue has been polled anew by the workers given for it, and returns the queues
-// that were not. Temporal lists a worker for minutes after it has stopped, so only a new poll shows that one lives.
+// that were not. Temporal can list a worker for minutes after it has stopped, so only a new poll shows that one lives.
 func (c *Client) AwaitPolls(ctx context.Context, workers map[incident.Queue]incident.Version) (silent []incident.Queue, err error) {
 	workers = maps.Clone(workers)
 	first := map[incident.Queue]time.Time{}
@@ -27,11 +27,11 @@ func (c *Client) AwaitPolls(ctx context.Context, workers map[incident.Queue]inci
 				return nil, fmt.Errorf("task queue %s: %w", q.Name, err)
 			}
 			if tries == 0 {
-				first[q] = info.lastPoll[v]
+				first[q] = info.LastPoll(v)
 			}
-			if info.lastPoll[v].After(first[q]) {
+			if info.LastPoll(v).After(first[q]) {
 				delete(workers, q)
-			} else if late || info.Pollers[v] == 0 {
+			} else if late || !info.Lists(v) {
 				silent = append(silent, q)
 				delete(workers, q)
 			}

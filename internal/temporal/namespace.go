@@ -15,7 +15,10 @@ type namespace struct {
 	id string
 	// reportsProblems says that the server marks runs whose workflow task keeps failing.
 	reportsProblems bool
-	described       time.Time
+	takesHeartbeats bool
+	// forgetsPollers says that it stops listing a worker as soon as that shuts down.
+	forgetsPollers bool
+	described      time.Time
 }
 
 // KnownNamespaceID returns the ID that the server last gave, or "".
@@ -24,6 +27,14 @@ func (c *Client) KnownNamespaceID() string {
 		return n.id
 	}
 	return ""
+}
+
+// PollerMemory returns for how long the server surely lists a worker that has stopped, with default settings. It makes no call.
+func (c *Client) PollerMemory() time.Duration {
+	if n := c.namespace.Load(); n == nil || n.forgetsPollers {
+		return 0
+	}
+	return 5 * time.Minute
 }
 
 // NamespaceID returns what identifies the namespace through every address. For
@@ -46,7 +57,11 @@ func (c *Client) namespaceID(ctx context.Context, maxAge time.Duration) (string,
 	n := &namespace{described: time.Now()}
 	err := c.call(ctx, execution, "DescribeNamespace", func(ctx context.Context, s service) error {
 		resp, err := s.DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: c.target.Namespace})
-		n.id, n.reportsProblems = resp.GetNamespaceInfo().GetId(), resp.GetNamespaceInfo().GetCapabilities().GetReportedProblemsSearchAttribute()
+		can := resp.GetNamespaceInfo().GetCapabilities()
+		n.id = resp.GetNamespaceInfo().GetId()
+		n.reportsProblems = can.GetReportedProblemsSearchAttribute()
+		n.takesHeartbeats = can.GetWorkerHeartbeats()
+		n.forgetsPollers = can.GetWorkerPollCompleteOnShutdown()
 		return err
 	})
 	switch known := c.KnownNamespaceID(); {

@@ -173,7 +173,7 @@ func (w *walk) leaveOut(spelling string) {
 func (w *walk) query() query {
 	q := w.base.and(otherThan(w.spellings))
 	if w.byGaps && len(w.spellings) > 0 {
-		q.hint += " AND " + gaps(w.spellings)
+		q.hint += " AND " + gaps(versionAttribute, w.spellings)
 	}
 	return q
 }

@@ -12,14 +12,19 @@ const (
 	versionAttribute  = "TemporalWorkerDeploymentVersion"
 	behaviorAttribute = "TemporalWorkflowVersioningBehavior"
 	// usedAttribute lists the versions that have completed a task of the run.
-	usedAttribute = "TemporalUsedWorkerDeploymentVersions"
+	usedAttribute  = "TemporalUsedWorkerDeploymentVersions"
+	queueAttribute = "TaskQueue"
 
 	// anyDivision takes in the runs that a query otherwise leaves out.
 	anyDivision = "(TemporalNamespaceDivision IS NULL OR TemporalNamespaceDivision IS NOT NULL)"
 	// isOpen takes in paused runs, which are not Running.
-	isOpen    = "CloseTime IS NULL AND " + anyDivision
-	isRunning = `ExecutionStatus="Running"`
-	isPinned  = behaviorAttribute + `="Pinned"`
+	isOpen        = "CloseTime IS NULL AND " + anyDivision
+	isRunning     = `ExecutionStatus="Running"`
+	isClosed      = "CloseTime IS NOT NULL"
+	isPinned      = behaviorAttribute + `="Pinned"`
+	isAutoUpgrade = behaviorAttribute + `="AutoUpgrade"`
+	// A run gets its BuildIds when it first completes a task.
+	hasBegun, hasNotBegun = "BuildIds IS NOT NULL", "BuildIds IS NULL"
 	// openStatus is Running or Paused, by number since 1.29 refuses the second name. Unlike isOpen, it fits a SQL index.
 	openStatus = "(ExecutionStatus=1 OR ExecutionStatus=8)"
 )

@@ -3,7 +3,6 @@ package temporal
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,21 +16,40 @@ import (
 
 // QueueInfo is a task queue. The zero Version stands for unversioned workers throughout.
 type QueueInfo struct {
-	// Pollers counts the listed pollers of each version. A dead one stays listed for about five minutes.
-	Pollers map[incident.Version]int
-	// Polls has the last poll of each, and lastPoll the latest of each version.
-	Polls    []Poll
-	lastPoll map[incident.Version]time.Time
+	// Polls has the last poll of each listed worker. A dead one can stay listed for five minutes.
+	Polls []Poll
+	// Described is when the server said so.
+	Described time.Time
 	// Routes are where work that is not pinned goes: the current version, then any that is ramping.
 	Routes []incident.Version
 	// Backlog is that of all versions together.
 	Backlog Backlog
 }
 
-// PollingVersions returns the versions that have a listed poller, in order. It leaves out unversioned workers.
-func (q *QueueInfo) PollingVersions() []incident.Version {
-	versions := slices.SortedFunc(maps.Keys(q.Pollers), func(a, b incident.Version) int { return cmp.Compare(a.String(), b.String()) })
-	return slices.DeleteFunc(versions, func(v incident.Version) bool { return v.Deployment == "" })
+// Lists reports whether a worker of v is listed, dead or alive.
+func (q *QueueInfo) Lists(v incident.Version) bool {
+	return slices.ContainsFunc(q.Polls, func(p Poll) bool { return p.Version == v })
+}
+
+// LastPoll is zero if no worker of v is listed.
+func (q *QueueInfo) LastPoll(v incident.Version) (last time.Time) {
+	for _, p := range q.Polls {
+		if p.Version == v {
+			last = Latest(last, p.At)
+		}
+	}
+	return last
+}
+
+// ListedVersions returns the versions that have a listed worker, in order. It leaves out unversioned workers.
+func (q *QueueInfo) ListedVersions() (versions []incident.Version) {
+	for _, p := range q.Polls {
+		if p.Deployment != "" {
+			versions = append(versions, p.Version)
+		}
+	}
+	slices.SortFunc(versions, func(a, b incident.Version) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.Compact(versions)
 }
 
 // Poll is a worker's last request for a task. Its time is the server's.
@@ -65,17 +83,13 @@ func (c *Client) describeQueue(ctx context.Context, q incident.Queue, stats bool
 	if err != nil {
 		return nil, err
 	}
-	info := &QueueInfo{Pollers: map[incident.Version]int{}, lastPoll: map[incident.Version]time.Time{}, Backlog: backlogOf(resp.GetStats())}
+	info := &QueueInfo{Described: time.Now(), Backlog: backlogOf(resp.GetStats())}
 	for _, poller := range resp.GetPollers() {
 		var v incident.Version
 		if o := poller.GetDeploymentOptions(); o.GetWorkerVersioningMode() == enumspb.WORKER_VERSIONING_MODE_VERSIONED {
 			v = incident.Version{Deployment: o.GetDeploymentName(), BuildID: o.GetBuildId()}
 		}
-		info.Pollers[v]++
 		info.Polls = append(info.Polls, Poll{v, poller.GetIdentity(), poller.GetLastAccessTime().AsTime()})
-		if at := poller.GetLastAccessTime().AsTime(); at.After(info.lastPoll[v]) {
-			info.lastPoll[v] = at
-		}
 	}
 	routing := resp.GetVersioningInfo()
 	if routing.GetRampingVersionPercentage() < 100 {
@@ -94,7 +108,7 @@ func (c *Client) HasPollers(ctx context.Context, v incident.Version, queues []in
 		if err != nil {
 			return false, err
 		}
-		if info.Pollers[v] > 0 {
+		if info.Lists(v) {
 			return true, nil
 		}
 	}
@@ -113,9 +127,7 @@ func (c *Client) LastPoll(ctx context.Context, v incident.Version) (last time.Ti
 		if err != nil {
 			return last, err
 		}
-		if info.lastPoll[v].After(last) {
-			last = info.lastPoll[v]
-		}
+		last = Latest(last, info.LastPoll(v))
 	}
 	return last, nil
 }
@@ -131,7 +143,7 @@ func (c *Client) Unpolled(ctx context.Context, v incident.Version, queues []inci
 		if err != nil {
 			return nil, err
 		}
-		if !info.lastPoll[v].After(since) {
+		if !info.LastPoll(v).After(since) {
 			unpolled = append(unpolled, q)
 		}
 	}

@@ -2,7 +2,6 @@ package temporal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
@@ -16,19 +15,19 @@ const (
 	problemsAttribute = "TemporalReportedProblems"
 	nonDeterministic  = "cause=WorkflowTaskFailedCauseNonDeterministicError"
 	failsReplay       = isRunning + " AND " + problemsAttribute + `="` + nonDeterministic + `"`
+	// keepsFailing takes in every cause. An SDK lets the retries of a task that it has failed time out.
+	keepsFailing = isRunning + " AND " + problemsAttribute + ` IN ("category=WorkflowTaskFailed", "category=WorkflowTaskTimedOut")`
 )
 
 // ErrNoReportedProblems says that the server does not mark the runs that fail replay.
 var ErrNoReportedProblems = errors.New("the server does not set " + problemsAttribute + ", which came with 1.30")
 
-func markedFailingReplay(info *workflowpb.WorkflowExecutionInfo) bool {
-	var problems []string
-	// What is absent or unreadable names no cause.
-	_ = json.Unmarshal(info.GetSearchAttributes().GetIndexedFields()[problemsAttribute].GetData(), &problems)
-	return slices.Contains(problems, nonDeterministic)
+func marksOf(info *workflowpb.WorkflowExecutionInfo) (keepsFailing, failsReplay bool) {
+	problems, _ := searchAttribute[[]string](info, problemsAttribute) // What is unreadable names no cause.
+	return len(problems) > 0, slices.Contains(problems, nonDeterministic)
 }
 
-// ReplayFailures are the runs, marked as failing replay, that visibility has on one version.
+// ReplayFailures are the runs, marked as failing their workflow task, that visibility has on one version.
 // For a run that is not pinned, that is the last version which could run it.
 type ReplayFailures struct {
 	// Version is zero for the runs that have none.
@@ -39,15 +38,19 @@ type ReplayFailures struct {
 }
 
 // ReplayQuery selects the marked runs that visibility has on those versions.
-func ReplayQuery(versions []incident.Version) string {
+func ReplayQuery(versions []incident.Version, anyCause bool) string {
+	marked := failsReplay
+	if anyCause {
+		marked = keepsFailing
+	}
 	var spellings []string
 	for _, v := range versions {
 		if !matchable(v.String()) || v.BuildID == "" {
-			return failsReplay
+			return marked
 		}
 		spellings = append(spellings, v.String())
 	}
-	return failsReplay + " AND " + versionAttribute + " IN " + list(spellings)
+	return marked + " AND " + versionAttribute + " IN " + list(spellings)
 }
 
 // MarksReplayFailures is false if the namespace was last described as not doing so. It makes no call.
@@ -56,8 +59,7 @@ func (c *Client) MarksReplayFailures() bool {
 	return n == nil || n.reportsProblems
 }
 
-// ListReplayFailures makes one listing if there are few, and more for each
-// version whose runs fill a page. With an error it returns those found so far.
+// ListReplayFailures makes one listing if few runs are marked. With an error it returns those found so far.
 func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailures, err error) {
 	if _, err := c.NamespaceID(ctx); err != nil {
 		return nil, err
@@ -65,20 +67,39 @@ func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailur
 		return nil, ErrNoReportedProblems
 	}
 	a := &asker{Client: c, plain: true} // There is no other wording to try.
+	rows, next, err := a.page(ctx, query{plain: keepsFailing}, smallPage, nil)
+	if code(err) == codes.InvalidArgument {
+		return nil, ErrNoReportedProblems
+	} else if err != nil || len(next) == 0 {
+		for _, r := range rows {
+			groups = append(groups, &ReplayFailures{Version: r.version(), Sample: []incident.Run{r.Run}, Count: 1})
+		}
+		return groups, err
+	}
+	// Runs that fail for a bug of their own must not crowd the others out.
+	otherCause := keepsFailing + " AND " + problemsAttribute + `!="` + nonDeterministic + `"`
+	for _, marked := range []string{failsReplay, otherCause + " AND " + isAutoUpgrade, otherCause + " AND " + isPinned} {
+		more, err := a.groupByVersion(ctx, marked)
+		if groups = append(groups, more...); err != nil {
+			return groups, err
+		}
+	}
+	return groups, nil
+}
+
+// groupByVersion makes another listing, and a count, for each version whose runs fill a page.
+func (a *asker) groupByVersion(ctx context.Context, marked string) (groups []*ReplayFailures, err error) {
 	var spellings []string
-	for q := failsReplay; ; q = failsReplay + " AND " + otherThan(spellings) {
+	for q := marked; ; q = marked + " AND " + otherThan(spellings) {
 		rows, next, err := a.page(ctx, query{plain: q}, smallPage, nil)
-		if code(err) == codes.InvalidArgument && groups == nil {
-			return nil, ErrNoReportedProblems
-		} else if err != nil {
+		if err != nil {
 			return groups, err
 		}
 		known := len(groups)
 		for _, r := range rows {
 			i := slices.Index(spellings, r.spelling)
 			if i < 0 {
-				v, _ := parseVersion(r.spelling)
-				i, spellings, groups = len(groups), append(spellings, r.spelling), append(groups, &ReplayFailures{Version: v})
+				i, spellings, groups = len(groups), append(spellings, r.spelling), append(groups, &ReplayFailures{Version: r.version()})
 			}
 			if i >= known {
 				groups[i].Sample = append(groups[i].Sample, r.Run)
@@ -92,7 +113,7 @@ func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailur
 			if !matchable(spellings[i]) {
 				continue
 			}
-			n, err := a.count(ctx, query{plain: failsReplay + " AND " + versionAttribute + "=" + literal(spellings[i])})
+			n, err := a.count(ctx, query{plain: marked + " AND " + versionAttribute + "=" + literal(spellings[i])})
 			if err != nil {
 				return groups, err
 			}
@@ -101,7 +122,7 @@ func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailur
 	}
 }
 
-// EachReplayFailure streams every run that is marked as failing replay.
+// EachReplayFailure streams every run that is marked as failing its workflow task.
 func (c *Client) EachReplayFailure(ctx context.Context, each func(incident.Run) error) error {
-	return (&asker{Client: c, plain: true}).each(ctx, query{plain: failsReplay}, smallPage, func(r row) error { return each(r.Run) })
+	return (&asker{Client: c, plain: true}).each(ctx, query{plain: keepsFailing}, smallPage, func(r row) error { return each(r.Run) })
 }

@@ -3,7 +3,6 @@ package temporal
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
@@ -18,7 +17,7 @@ func onQueues(queues []incident.Queue) string {
 			names = append(names, q.Name)
 		}
 	}
-	return "TaskQueue IN " + list(names)
+	return queueAttribute + " IN " + list(names)
 }
 
 // RoutedQuery selects the running workflows of those queues that are not
@@ -59,32 +58,6 @@ func (c *Client) ListRouted(ctx context.Context, queues []incident.Queue, each f
 		}
 	}
 	return nil
-}
-
-// UnstartedQueues returns the workflow queues of the runs that were due more than
-// grace ago and have yet to complete a task, which is what gives a run its BuildIds.
-// With an error it returns those found so far.
-func (c *Client) UnstartedQueues(ctx context.Context, grace time.Duration) (queues []incident.Queue, err error) {
-	due := isRunning + " AND ExecutionTime<" + timeLiteral(time.Now().Add(-grace))
-	a, unstarted := &asker{Client: c}, query{precise: due + " AND BuildIds IS NULL", plain: due}
-	var named []string
-	for pages := a.list(ctx, unstarted, pagesOf(smallPage)); ; {
-		rows, err := pages.next()
-		known := len(named)
-		for _, r := range rows {
-			if queue := (incident.Queue{Name: r.TaskQueue, Type: incident.WorkflowQueue}); !slices.Contains(queues, queue) {
-				if queues = append(queues, queue); matchable(r.TaskQueue) {
-					named = append(named, r.TaskQueue)
-				}
-			}
-		}
-		if err != nil || pages.done {
-			return queues, err
-		}
-		if len(named) > known { // Each page leaves out the queues that have been seen.
-			pages = a.list(ctx, unstarted.and("TaskQueue NOT IN "+list(named)), pagesOf(smallPage))
-		}
-	}
 }
 
 // CountRouted counts the running workflows of a queue that are not pinned. It is 0 for a name that no query can match.

@@ -66,8 +66,11 @@ func (c *Client) minor(ctx context.Context) (int, error) {
 }
 
 // MayServeUnregistered reports whether returning workers can serve a deleted version without
-// creating it again. Before 1.30 they do, for as long as the server keeps their queue loaded.
-func (c *Client) MayServeUnregistered(ctx context.Context) (bool, error) { return c.before130(ctx) }
+// creating it again. Through 1.30 they can, for as long as the server keeps their queue loaded.
+func (c *Client) MayServeUnregistered(ctx context.Context) (bool, error) {
+	minor, err := c.minor(ctx)
+	return err == nil && minor <= 30, err
+}
 
 // describeCall is deploymentCall for a description. Before 1.30 the server can
 // take a live version or deployment for absent for a moment, so it is asked twice.

@@ -21,10 +21,10 @@ func (c *Client) onSQL(ctx context.Context) (bool, error) {
 	}
 	defer c.mappingCheck.Release(1)
 	if time.Since(c.storeChecked) < serverFactsLife {
-		return c.sqlStore, nil
+		return c.sqlStore.Load(), nil
 	}
 	err := c.checkStore(ctx)
-	return c.sqlStore, err
+	return c.sqlStore.Load(), err
 }
 
 // checkStore needs mappingCheck to be held. A SQL store has no mapping that could be wrong.
@@ -33,7 +33,9 @@ func (c *Client) checkStore(ctx context.Context) error {
 	if err != nil && code(err) != codes.InvalidArgument {
 		return err
 	}
-	if c.storeChecked, c.sqlStore = time.Now(), len(rows) > 0; c.sqlStore {
+	c.storeChecked = time.Now()
+	c.sqlStore.Store(len(rows) > 0)
+	if len(rows) > 0 {
 		c.mappingChecked = c.storeChecked
 	}
 	return nil

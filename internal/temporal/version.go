@@ -38,6 +38,14 @@ func (v *VersionInfo) Serverless(t incident.QueueType) bool {
 	return v != nil && slices.Contains(v.ServerlessTypes, t)
 }
 
+// QueueNames returns the names of its queues, which the server holds against its limit.
+func (v *VersionInfo) QueueNames() (names []string) {
+	for _, q := range v.Queues {
+		names = append(names, q.Name)
+	}
+	return slices.Compact(names)
+}
+
 // DescribeVersion returns nil for a version that does not exist.
 func (c *Client) DescribeVersion(ctx context.Context, v incident.Version) (*VersionInfo, error) {
 	return c.describeVersion(ctx, v, false)
@@ -73,6 +81,7 @@ func (c *Client) describeVersion(ctx context.Context, v incident.Version, stats 
 	}
 	described := resp.GetWorkerDeploymentVersionInfo()
 	drainage := described.GetDrainageInfo()
+	c.writes.noteDrainageCheck(v, timeOf(drainage.GetLastCheckedTime()))
 	info := &VersionInfo{
 		Backlogs: map[incident.Queue]Backlog{}, ServerlessTypes: serverlessTypes(described.GetComputeConfig()),
 		Current: described.GetCurrentSinceTime() != nil, Ramping: described.GetRampingSinceTime() != nil,

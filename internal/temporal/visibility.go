@@ -31,6 +31,14 @@ type row struct {
 	// visited spells the versions that have completed a task of it.
 	visited []string
 	rootID  string
+	// due is when its first task was. closed is zero for an open run.
+	due, closed time.Time
+}
+
+// version is zero for a run that has none.
+func (r row) version() incident.Version {
+	v, _ := parseVersion(r.spelling)
+	return v
 }
 
 func (r row) ranElsewhere() bool {
@@ -165,7 +173,10 @@ func (a *asker) fetch(ctx context.Context, q query, want int, token []byte) (row
 			return nil, nil, describeFailure(listRuns+": reading a run's version", err, "")
 		}
 		visited, _ := searchAttribute[[]string](info, usedAttribute) // It only says where to look.
-		rows = append(rows, row{Run: runOf(info), spelling: spelling, behavior: behavior, visited: visited, rootID: rootOf(info)})
+		r := row{Run: runOf(info), spelling: spelling, behavior: behavior, visited: visited, rootID: rootOf(info)}
+		r.due, r.closed = timeOf(info.GetExecutionTime()), timeOf(info.GetCloseTime())
+		a.writes.noteTaken(Latest(r.StartTime, r.closed))
+		rows = append(rows, r)
 	}
 	return rows, resp.GetNextPageToken(), nil
 }

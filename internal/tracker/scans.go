@@ -224,10 +224,15 @@ func blindFinding(scan incident.Scan) incident.Finding {
 	return f
 }
 
-// Forget drops the series of what is no longer a target, and ends its blind incident.
+// Forget drops the series of what is no longer a target, and ends its incidents that are not about runs.
 func (t *Tracker) Forget(_ context.Context, target incident.Target) {
 	t.mu.Lock()
 	t.forget(target)
+	for id, entry := range t.incidents {
+		if entry.Kind.AboutLimit() && entry.Target == target {
+			t.change(id, resolve)
+		}
+	}
 	t.mu.Unlock()
 	t.wake()
 	t.writer.Wake()
@@ -240,7 +245,7 @@ func (t *Tracker) forget(target incident.Target) {
 	t.options.Metrics.ForgetTarget(target)
 }
 
-// endAbandonedBlindness ends the blind incidents of targets that were removed
+// endAbandonedBlindness ends the blind incidents, and the warnings, of targets that were removed
 // while no replica was leading: every target is scanned at the start of a term.
 func (t *Tracker) endAbandonedBlindness() {
 	const firstScansDone = 30 * time.Minute
@@ -250,7 +255,8 @@ func (t *Tracker) endAbandonedBlindness() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for id, entry := range t.incidents {
-		if entry.Kind == incident.TargetBlind && t.targets[entry.Target] == nil {
+		unscanned := t.targets[entry.Target] == nil
+		if unscanned && (entry.Kind == incident.TargetBlind || (entry.Kind.AboutLimit() && t.namespaceIDs[entry.Target] == "")) {
 			t.change(id, resolve)
 		}
 	}

@@ -27,8 +27,10 @@ type Explanation struct {
 	Behavior temporal.Behavior `json:"behavior,omitempty"`
 	incident.Version
 	// Child is set if the problem is not the run's own, but that of this descendant.
-	Child    *incident.Run `json:"child,omitempty"`
-	Evidence []string      `json:"evidence"`
+	Child *incident.Run `json:"child,omitempty"`
+	// Operation is set if the run, or a descendant, waits for a Nexus operation that cannot end.
+	Operation *Operation `json:"nexus_operation,omitempty"`
+	Evidence  []string   `json:"evidence"`
 	advice.Plan
 }
 
@@ -38,17 +40,27 @@ type explainer struct {
 	observer *Observer
 	server   advice.Server
 	run      *temporal.Execution
+	// handlers holds the namespace and workflow ID of each Nexus handler that has been explained.
+	handlers map[[2]string]bool
 }
 
 // Explain explains one run, or with an empty runID a workflow's latest. Flags
 // are more words that the suggested commands need to reach Temporal.
 func Explain(ctx context.Context, client *temporal.Client, workflowID, runID string, flags []string) (Explanation, error) {
-	x := &explainer{client: client, observer: NewObserver(client), server: advice.Server{Target: client.Target(), Flags: flags}, Explanation: Explanation{
-		Target: client.Target(), Run: incident.Run{WorkflowID: workflowID, RunID: runID},
-		Evidence: []string{}, Plan: advice.None(),
-	}}
+	return newExplainer(client, flags).explain(ctx, workflowID, runID)
+}
+
+func newExplainer(client *temporal.Client, flags []string) *explainer {
+	return &explainer{
+		client: client, observer: NewObserver(client), server: advice.Server{Target: client.Target(), Flags: flags}, handlers: map[[2]string]bool{},
+		Explanation: Explanation{Target: client.Target(), Evidence: []string{}, Plan: advice.None()},
+	}
+}
+
+func (x *explainer) explain(ctx context.Context, workflowID, runID string) (Explanation, error) {
+	x.Run = incident.Run{WorkflowID: workflowID, RunID: runID}
 	var err error
-	if x.run, err = client.DescribeRun(ctx, workflowID, runID); err != nil {
+	if x.run, err = x.client.DescribeRun(ctx, workflowID, runID); err != nil {
 		return Explanation{}, err
 	}
 	if x.run == nil {
@@ -72,6 +84,10 @@ func (x *explainer) suggest(command incident.Command) { x.Commands = append(x.Co
 
 func (x *explainer) explainClosed(ctx context.Context) {
 	x.conclude(Closed, "The run is not stuck: it has ended as %s.", x.Status)
+	if x.Status == temporal.StatusTimedOut && !x.run.Begun {
+		x.Summary += fmt.Sprintf(" No worker completed its first task on queue %s.", x.run.TaskQueue)
+		x.suggest(x.server.ShowLastPolls(x.run.TaskQueue))
+	}
 	if pinned := PinOf(x.run); pinned.BuildID != "" {
 		queue := queuesOf(x.run)[0]
 		state, err := x.observer.Observe(ctx, pinned, []incident.Queue{queue})
@@ -100,9 +116,14 @@ func (x *explainer) explainOpen(ctx context.Context) error {
 	x.noteRoutes(v)
 	subject, run := "The run", x.run
 	if !troubled(v) && v.Status != Paused {
-		child, err := x.troubledChild(ctx)
+		child, family, err := x.troubledChild(ctx)
 		if err != nil {
 			return err
+		}
+		if child == nil || !troubled(child.verdict) {
+			if concluded, err := x.concludeOperations(ctx, family); concluded || err != nil {
+				return err
+			}
 		}
 		if child != nil && (troubled(child.verdict) || v.Status != Delayed) {
 			subject, run, v = "The run has a child that cannot finish. Child "+child.run.WorkflowID, child.run, child.verdict
@@ -120,7 +141,7 @@ func (x *explainer) explainOpen(ctx context.Context) error {
 		x.Run = run.Stranded()
 	}
 	x.noteFailure(run.Stall)
-	x.concludeTroubled(subject, v)
+	x.concludeTroubled(subject, run, v)
 	x.noteSchedule(ctx)
 	if len(v.Problems) > 0 {
 		x.advise(ctx, run, v.Problems[0])
@@ -145,23 +166,36 @@ func (x *explainer) judge(ctx context.Context, e *temporal.Execution) (Verdict, 
 		_ = x.client.ReadStall(ctx, e)
 	}
 	v, err := x.observer.Judge(ctx, e, nil)
-	if err != nil || v.Status != Failing || !e.Stall.FailsReplay || e.FailsReplay {
+	if err != nil || v.Status != Failing || failsForItsBuild(e) {
 		return v, err
 	}
+	if !e.Stall.FailsReplay && (e.Stall.Failure == "" || !e.ChangedBuild()) {
+		return v, nil
+	}
 	x.note("Temporal has not marked the failure in TemporalReportedProblems, which takes about a minute and Server 1.30. Until it has, a scan cannot find it.")
-	e.FailsReplay = true
+	e.KeepsFailing, e.FailsReplay = true, e.Stall.FailsReplay
 	return x.observer.Judge(ctx, e, nil)
 }
 
-func (x *explainer) concludeTroubled(subject string, v Verdict) {
+func (x *explainer) concludeTroubled(subject string, run *temporal.Execution, v Verdict) {
 	if d := v.Delay; v.Status == Delayed {
-		x.conclude(v.Status, "%s is delayed: a task has waited %s on %s queue %s, although Temporal lists workers for it (%s). "+
-			"They may have stopped in the last five minutes, or be behind with their work.", subject, text.Since(d.Since), d.Type, d.Name, d.Workers())
+		cause := "They are behind with their work, or have only just stopped."
+		if d.Full {
+			cause = "They are alive, and all their slots are taken."
+		}
+		x.conclude(v.Status, "%s is delayed: a task has waited %s on %s queue %s, although Temporal lists workers for it (%s). %s",
+			subject, text.Since(d.Since), d.Type, d.Name, d.Workers(), cause)
 		return
 	}
 	if v.Status == Failing {
-		if x.conclude(v.Status, "%s has workers, but its workflow task keeps failing or timing out. Fix or roll back their code.", subject); len(v.Problems) > 0 {
+		switch {
+		case len(v.Problems) == 0:
+			x.conclude(v.Status, "%s has workers, but its workflow task keeps failing or timing out. Fix or roll back their code.", subject)
+		case run.FailsReplay || run.Stall.FailsReplay:
 			x.conclude(v.Status, "%s is failing: its workers cannot replay its history. Fix or roll back their code.", subject)
+		default:
+			x.conclude(v.Status, "%s is failing: its workflow task keeps failing on another build than the one that last ran it. That build may lack workflow type %s.",
+				subject, run.WorkflowType)
 		}
 		return
 	}
@@ -170,6 +204,9 @@ func (x *explainer) concludeTroubled(subject string, v Verdict) {
 		x.conclude(v.Status, "%s is stuck: it is pinned to %s, which was deleted. Nothing is pending yet, but it will block at its next event.", subject, p.Version)
 	case p.Kind == incident.VersionDeleted:
 		x.conclude(v.Status, "%s is stuck: it is pinned to %s, which was deleted. It has been blocked for %s.", subject, p.Version, text.Since(p.Since))
+	case p.Full:
+		x.conclude(v.Status, "%s is stuck: a task has waited %s on %s queue %s. The workers (%s) are alive, but all their slots for it are taken.",
+			subject, text.Since(p.Since), p.Type, p.Name, p.Workers())
 	case p.Busy:
 		x.conclude(v.Status, "%s is stuck: a task has waited %s on %s queue %s. The workers (%s) are alive and poll another queue: "+
 			"their slots for this one may be full, or its own workers may have stopped.", subject, text.Since(p.Since), p.Type, p.Name, p.Workers())
@@ -186,12 +223,14 @@ func (x *explainer) concludeUntroubled(v Verdict) {
 		x.concludeIdle(slices.DeleteFunc(v.Routes, Route.Live))
 	case slices.ContainsFunc(v.Routes, func(r Route) bool { return r.Serverless }):
 		x.conclude(v.Status, "The run is not stuck: its version is serverless, and Temporal starts a worker when there is a task.")
+	case slices.ContainsFunc(v.Routes, func(r Route) bool { return r.Full }):
+		x.conclude(v.Status, "The run is not stuck: its workers are alive, although all their slots are taken.")
 	case slices.ContainsFunc(v.Routes, func(r Route) bool { return r.Busy }):
 		x.conclude(v.Status, "The run is not stuck: its workers are alive, although their slots for its activity's queue may be full.")
 	default:
 		x.conclude(v.Status, "The run is not stuck: its workers are polling.")
 		if len(x.run.Waiting()) > 0 {
-			x.note("A worker that has stopped stays listed for about five minutes. If the task goes on waiting, ask again.")
+			x.note("A worker that was killed passes for polling for up to 80 s. If the task goes on waiting, ask again.")
 		}
 	}
 }
@@ -219,9 +258,9 @@ func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p Probl
 	f := incident.Finding{Kind: p.Kind, Target: x.Target, Version: p.Version, Count: 1, Runs: []incident.Run{run.Run}}
 	if p.Name != "" && p.Kind != incident.ReplayFailing {
 		f.Queues = []incident.Queue{p.Queue}
-		x.note("A scan reports a waiting task once its grace period has passed.")
-		if p.BuildID == "" {
-			x.note("If no version has that queue, a scan looks at it only with %s.", text.Shell("--task-queue", p.Name))
+		x.note("A scan reports a waiting task once its queue has gone unserved for the grace period.")
+		if p.BuildID == "" && p.Type == incident.ActivityQueue {
+			x.note("If no version has that queue, a scan may look at it only with %s.", text.Shell("--task-queue", p.Name))
 		}
 	}
 	if p.Busy {
@@ -231,7 +270,7 @@ func (x *explainer) advise(ctx context.Context, run *temporal.Execution, p Probl
 		// Work for unversioned workers concerns the deployment that polls its queue in vain, or that ran it before.
 		f.Deployment = run.LastVersion.Deployment
 		if queue, err := x.observer.Queue(ctx, p.Queue); err == nil {
-			polling := queue.PollingVersions()
+			polling := queue.ListedVersions()
 			for _, v := range polling {
 				x.note("Version %s polls that queue, but new work is not routed to it.", v)
 			}

@@ -33,7 +33,14 @@ func (x *explainer) noteRun() {
 	if x.Status == temporal.StatusPaused {
 		x.note("It is paused.")
 	}
-	if len(x.run.Tasks) == 0 {
+	for _, op := range x.run.NexusOperations {
+		state := "has no answer yet"
+		if op.Accepted {
+			state = "was accepted"
+		}
+		x.note("Nexus operation %s at endpoint %s, begun %s ago, %s.", op.Name, op.Endpoint, text.Since(op.Scheduled), state)
+	}
+	if len(x.run.Tasks)+len(x.run.NexusOperations) == 0 {
 		x.note("It has no task pending: it waits for a signal, a timer or a child.")
 	}
 	const maxTasks = 10
@@ -68,7 +75,10 @@ func (x *explainer) noteRoutes(v Verdict) {
 		x.note("Version %s exists.", x.Version)
 	}
 	for _, r := range v.Routes {
-		x.note("Its tasks on %s queue %s go to %s; pollers listed: %d.", r.Type, r.Name, r.Workers(), r.Pollers)
+		x.note("Its tasks on %s queue %s go to %s; live pollers: %d.", r.Type, r.Name, r.Workers(), r.Pollers)
+		if !r.LastServed.IsZero() {
+			x.note("They last served that queue %s ago.", text.Since(r.LastServed))
+		}
 	}
 }
 

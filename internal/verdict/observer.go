@@ -17,6 +17,7 @@ type Observer struct {
 	deployments answers[string, *temporal.Deployment]
 	versions    answers[incident.Version, *temporal.VersionInfo]
 	queues      answers[incident.Queue, *temporal.QueueInfo]
+	heartbeats  answers[string, []temporal.Heartbeat]
 	used        answers[incident.Version, bool]
 }
 
@@ -57,10 +58,44 @@ func (o *Observer) Queue(ctx context.Context, q incident.Queue) (*temporal.Queue
 	return o.queues.get(q, func() (*temporal.QueueInfo, error) { return o.client.DescribeQueue(ctx, q) })
 }
 
+// Workers says how the workers of v serve a queue. The zero Version is unversioned workers.
+func (o *Observer) Workers(ctx context.Context, q incident.Queue, v incident.Version) (Workers, error) {
+	s := newState()
+	if err := o.observeQueue(ctx, s, q); err != nil {
+		return Workers{}, err
+	}
+	return s.workers(q, v), nil
+}
+
+// polls reports whether workers of v are seen to ask for the queue's tasks.
+func (o *Observer) polls(ctx context.Context, q incident.Queue, v incident.Version) bool {
+	if queue, err := o.Queue(ctx, q); err != nil || !queue.Lists(v) {
+		return false
+	}
+	w, _ := o.Workers(ctx, q, v)
+	return w.Polling > 0
+}
+
+func newState() State {
+	return State{
+		Now: time.Now(), Versions: map[incident.Version]*temporal.VersionInfo{},
+		Queues: map[incident.Queue]*temporal.QueueInfo{}, Heartbeats: map[string][]temporal.Heartbeat{},
+	}
+}
+
+// observeQueue does without heartbeats that cannot be read. They only tell sooner what the polls do.
+func (o *Observer) observeQueue(ctx context.Context, s State, q incident.Queue) (err error) {
+	if s.Queues[q], err = o.Queue(ctx, q); err != nil {
+		return err
+	}
+	s.Heartbeats[q.Name], _ = o.heartbeats.get(q.Name, func() ([]temporal.Heartbeat, error) { return o.client.Heartbeats(ctx, q.Name) })
+	return nil
+}
+
 // Observe returns the state around a run that is pinned to a version, or with
 // the zero Version is not pinned, as far as the given queues go.
 func (o *Observer) Observe(ctx context.Context, pinned incident.Version, queues []incident.Queue) (s State, err error) {
-	s = State{Now: time.Now(), Versions: map[incident.Version]*temporal.VersionInfo{}, Queues: map[incident.Queue]*temporal.QueueInfo{}}
+	s = newState()
 	if pinned.BuildID != "" {
 		if s.Versions[pinned], err = o.Version(ctx, pinned); err != nil {
 			return s, err
@@ -72,11 +107,11 @@ func (o *Observer) Observe(ctx context.Context, pinned incident.Version, queues 
 		}
 	}
 	for _, q := range queues {
-		if s.Queues[q], err = o.Queue(ctx, q); err != nil {
+		if err := o.observeQueue(ctx, s, q); err != nil {
 			return s, err
 		}
 		for _, v := range s.destinations(q, pinned) {
-			if s.Queues[q].Pollers[v] == 0 {
+			if s.workers(q, v).Polling == 0 {
 				if err := o.observeWorkers(ctx, s, q, v); err != nil {
 					return s, err
 				}
@@ -94,7 +129,7 @@ func (o *Observer) observeWorkers(ctx context.Context, s State, q incident.Queue
 		}
 	}
 	for _, other := range s.siblings(q, v) {
-		if s.Queues[other], err = o.Queue(ctx, other); err != nil || s.Queues[other].Pollers[v] > 0 {
+		if err := o.observeQueue(ctx, s, other); err != nil || s.workers(other, v).Polling > 0 {
 			return err
 		}
 	}
@@ -113,7 +148,7 @@ func (o *Observer) Judge(ctx context.Context, e *temporal.Execution, only []inci
 	}
 	// A description can be trusted when it says that no worker is there. For any other
 	// verdict on a run with a workflow task, it hides too much: see temporal.Stall.
-	if v := Judge(e, state); (v.Status == Stuck && !e.FailsReplay) || !slices.Contains(queues, queuesOf(e)[0]) {
+	if v := Judge(e, state); (v.Status == Stuck && !failsForItsBuild(e)) || !slices.Contains(queues, queuesOf(e)[0]) {
 		return v, nil
 	}
 	err = o.client.ReadStall(ctx, e)

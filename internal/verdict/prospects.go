@@ -36,28 +36,43 @@ func (o *Observer) Complete(ctx context.Context, f *incident.Finding) {
 		f.RolloutGates = f.GatesAmong(f.Runs)
 	}
 
-	var queues []*temporal.QueueInfo
-	for _, q := range queuesToServe(f) {
+	queues := queuesToServe(f)
+	routes := map[incident.Queue][]incident.Version{}
+	for _, q := range queues {
 		info, err := o.Queue(ctx, q)
 		if err != nil {
 			return
 		}
-		queues = append(queues, info)
+		routes[q] = info.Routes
+		if f.Kind == incident.DeadRouting && f.BuildID == "" {
+			o.findRefusedBuild(ctx, f, q, info)
+		}
 	}
 	if len(queues) == 0 {
 		return
 	}
 	polls := func(v incident.Version) bool {
-		return !slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool { return !q.PolledLately(v) })
+		return !slices.ContainsFunc(queues, func(q incident.Queue) bool { return !o.polls(ctx, q, v) })
 	}
 	o.findLiveBuild(ctx, f, d, polls)
 	f.UnversionedWorkers = polls(incident.Version{})
-	f.NewWorkServed = !slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool {
-		return slices.ContainsFunc(q.Routes, func(v incident.Version) bool { return !q.PolledLately(v) || (v == f.Version && v.BuildID != "") })
+	f.NewWorkServed = !slices.ContainsFunc(queues, func(q incident.Queue) bool {
+		return slices.ContainsFunc(routes[q], func(v incident.Version) bool { return (v == f.Version && v.BuildID != "") || !o.polls(ctx, q, v) })
 	})
-	unlisted := slices.ContainsFunc(queues, func(q *temporal.QueueInfo) bool { return q.Pollers[f.Version] == 0 })
-	if f.Kind == incident.AtRisk && !unlisted {
+	if f.Kind == incident.AtRisk && polls(f.Version) {
 		f.Workers = incident.WorkersPolling
+	}
+}
+
+// findRefusedBuild looks for workers that poll a queue which their version does not have.
+func (o *Observer) findRefusedBuild(ctx context.Context, f *incident.Finding, q incident.Queue, queue *temporal.QueueInfo) {
+	for _, v := range queue.ListedVersions() {
+		if v.Deployment != f.Deployment {
+			continue
+		}
+		if info, _ := o.Version(ctx, v); info != nil && len(info.Queues) > 0 && !slices.Contains(info.QueueNames(), q.Name) {
+			f.RefusedBuildID, f.RefusedAtQueues = v.BuildID, len(info.QueueNames())
+		}
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// pickUpTime is how long a task may wait for workers whose polls prove nothing: serverless ones, and listed ones, which may be dead.
+// pickUpTime is how long a task may wait for live workers before it counts as delayed.
 const pickUpTime = 2 * time.Minute
 
 // Status is the short answer about one run.
@@ -23,7 +23,7 @@ const (
 	Stuck Status = "stuck"
 	// Failing means that workers take its workflow task, and fail it.
 	Failing Status = "failing"
-	// Delayed means that workers are listed, and yet its task is not taken. No scan reports that.
+	// Delayed means that its workers are alive, and yet its task is not taken. No scan reports that.
 	Delayed Status = "delayed"
 	// Idle means that it has no workers, and needs none yet.
 	Idle    Status = "idle"
@@ -40,21 +40,28 @@ type State struct {
 	// Versions has nil for a version that does not exist.
 	Versions map[incident.Version]*temporal.VersionInfo
 	Queues   map[incident.Queue]*temporal.QueueInfo
+	// Heartbeats are by the name of their queue.
+	Heartbeats map[string][]temporal.Heartbeat
 }
 
 // Route is where the tasks of one queue go. The zero Version is unversioned workers.
 type Route struct {
 	incident.Queue
 	incident.Version
+	// Pollers leaves out the dead ones that Temporal still lists.
 	Pollers int `json:"pollers"`
 	// Serverless is set for a version with no pollers whose workers Temporal starts when there is work.
 	Serverless bool `json:"serverless,omitempty"`
-	// Busy is set if the workers do not poll this queue but do poll another. A worker with no free slot stops polling.
+	// Busy is set if the workers are alive and do not poll this queue. A worker with no free slot stops polling.
 	Busy bool `json:"-"`
+	// Full and Behind are as in Workers. Without them, Busy rests on the polls of another queue.
+	Full, Behind bool `json:"-"`
+	// LastServed is the last sign that the workers served the queue, if they do not poll it.
+	LastServed time.Time `json:"-"`
 }
 
 // Live reports whether a task that is sent this way will be taken.
-func (r Route) Live() bool { return r.Pollers > 0 || r.Serverless }
+func (r Route) Live() bool { return r.Pollers > 0 || r.Behind || r.Serverless }
 
 // Workers names the route's workers for a person.
 func (r Route) Workers() string {
@@ -100,7 +107,7 @@ func Judge(e *temporal.Execution, s State) Verdict {
 
 	task, pending := e.WorkflowTask()
 	retried := pending && e.Status == temporal.StatusRunning &&
-		(task.Attempt > 1 || e.FailsReplay || (e.Stall != nil && (e.Stall.FailedHere || e.Stall.Failure != "")))
+		(task.Attempt > 1 || e.KeepsFailing || (e.Stall != nil && (e.Stall.FailedHere || e.Stall.Failure != "")))
 	failing := retried && !e.Stall.LeftBehind()
 
 	var v Verdict
@@ -115,7 +122,7 @@ func Judge(e *temporal.Execution, s State) Verdict {
 		if r.Live() && (late || unproven) && v.Delay.Name == "" {
 			v.Delay = Problem{Route: r, Since: cmp.Or(since, task.Due)}
 		}
-		if since.IsZero() || r.Pollers > 0 || (r.Serverless && !late) {
+		if since.IsZero() || r.Pollers > 0 || r.Behind || (r.Serverless && !late) {
 			continue
 		}
 		kind := incident.DeadRouting
@@ -143,10 +150,15 @@ func Judge(e *temporal.Execution, s State) Verdict {
 	// A run that has left its deployment for unversioned workers is still that deployment's concern.
 	failsOn := incident.Version{Deployment: cmp.Or(e.Version.Deployment, e.LastVersion.Deployment), BuildID: e.Version.BuildID}
 	// Stopping the workers that fail it cures nothing.
-	if failing && e.FailsReplay && failsOn.Deployment != "" {
+	if failing && failsForItsBuild(e) && failsOn.Deployment != "" {
 		v.Problems = append(v.Problems, Problem{incident.ReplayFailing, Route{Queue: task.Queue, Version: failsOn}, task.Due})
 	}
 	return v
+}
+
+// failsForItsBuild reports a failure that Temporal has marked, and that is not a plain bug of the build which has run it so far.
+func failsForItsBuild(e *temporal.Execution) bool {
+	return e.FailsReplay || (e.KeepsFailing && e.ChangedBuild())
 }
 
 // servesUnregistered reports whether workers of a run's deleted version take its tasks all the
@@ -154,7 +166,7 @@ func Judge(e *temporal.Execution, s State) Verdict {
 func (s State) servesUnregistered(e *temporal.Execution) bool {
 	q := queuesOf(e)[0]
 	since := waitingOn(e, q)
-	return s.Queues[q] != nil && s.Queues[q].Pollers[e.Version] > 0 && (since.IsZero() || s.Now.Sub(since) < pickUpTime)
+	return s.Queues[q] != nil && s.workers(q, e.Version).Polling > 0 && (since.IsZero() || s.Now.Sub(since) < pickUpTime)
 }
 
 // PinOf returns the version that a run is pinned to, or the zero Version.
@@ -180,12 +192,14 @@ func queuesOf(e *temporal.Execution) []incident.Queue {
 // the zero Version for one that is not pinned.
 func (s State) Routes(q incident.Queue, pinned incident.Version) (routes []Route) {
 	for _, v := range s.destinations(q, pinned) {
-		r := Route{Queue: q, Version: v, Pollers: s.Queues[q].Pollers[v]}
+		w := s.workers(q, v)
+		r := Route{Queue: q, Version: v, Pollers: w.Polling, Full: w.Full, Behind: w.Behind}
 		if r.Pollers == 0 {
+			r.LastServed = w.LastServed
 			r.Serverless = s.Versions[v].Serverless(q.Type)
-			r.Busy = slices.ContainsFunc(s.siblings(q, v), func(other incident.Queue) bool {
-				return s.Queues[other] != nil && s.Queues[other].Pollers[v] > 0
-			})
+			r.Busy = w.Full || (!w.Heard && slices.ContainsFunc(s.siblings(q, v), func(other incident.Queue) bool {
+				return s.Queues[other] != nil && s.workers(other, v).Polling > 0
+			}))
 		}
 		routes = append(routes, r)
 	}

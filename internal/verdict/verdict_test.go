@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -34,7 +35,7 @@ func newWorld(edits []edit) world {
 	own := []incident.Queue{workflowQueue, activityQueue}
 	w := world{
 		run: &temporal.Execution{
-			Run: incident.Run{TaskQueue: "crawl"}, Status: temporal.StatusRunning, Behavior: temporal.BehaviorPinned, Version: v1, LastVersion: v1,
+			Run: incident.Run{TaskQueue: "crawl"}, Status: temporal.StatusRunning, Behavior: temporal.BehaviorPinned, Version: v1, LastVersion: v1, Begun: true,
 		},
 		state: State{
 			Now:      time.Now(),
@@ -43,7 +44,10 @@ func newWorld(edits []edit) world {
 		},
 	}
 	for _, q := range own {
-		w.state.Queues[q] = &temporal.QueueInfo{Routes: []incident.Version{v2}, Pollers: map[incident.Version]int{v1: 1, v2: 1}}
+		w.state.Queues[q] = &temporal.QueueInfo{
+			Routes: []incident.Version{v2}, Described: w.state.Now,
+			Polls: []temporal.Poll{{Version: v1, Identity: "v1", At: w.state.Now}, {Version: v2, Identity: "v2", At: w.state.Now}},
+		}
 	}
 	for _, edit := range edits {
 		edit(&w)
@@ -64,7 +68,7 @@ func stopped(v incident.Version, queues ...incident.Queue) edit {
 	}
 	return func(w *world) {
 		for _, q := range queues {
-			delete(w.state.Queues[q].Pollers, v)
+			w.state.Queues[q].Polls = slices.DeleteFunc(w.state.Queues[q].Polls, func(p temporal.Poll) bool { return p.Version == v })
 		}
 	}
 }
@@ -82,15 +86,35 @@ func retried(w *world) { w.run.Tasks[0].Attempt = 2 }
 func retriedLater(w *world) {
 	w.run.Tasks[0].Attempt, w.run.Tasks[0].Due = 2, w.state.Now.Add(time.Hour)
 }
-func failsReplay(w *world) { w.run.FailsReplay = true }
-func deleted(w *world)     { w.state.Versions[v1] = nil }
+func failsReplay(w *world)  { w.run.KeepsFailing, w.run.FailsReplay = true, true }
+func keepsFailing(w *world) { w.run.KeepsFailing = true }
+func deleted(w *world)      { w.state.Versions[v1] = nil }
 func serverless(w *world) {
 	w.state.Versions[v1].ServerlessTypes = []incident.QueueType{incident.WorkflowQueue}
 }
 func autoUpgrade(w *world)   { w.run.Behavior = temporal.BehaviorAutoUpgrade }
-func plainWorkers(w *world)  { w.state.Queues[workflowQueue].Pollers[unversioned] = 1 }
 func notFound(w *world)      { w.run = nil }
 func queuesUnknown(w *world) { w.state.Queues = nil }
+
+func plainWorkers(w *world) {
+	w.state.Queues[workflowQueue].Polls = append(w.state.Queues[workflowQueue].Polls, temporal.Poll{At: w.state.Now})
+}
+
+// lastPolled ages v1's poll of the workflow queue.
+func lastPolled(age time.Duration) edit {
+	return func(w *world) { w.state.Queues[workflowQueue].Polls[0].At = w.state.Now.Add(-age) }
+}
+
+// heard adds a heartbeat of the worker that polls the workflow queue for v1.
+func heard(age time.Duration, h temporal.Heartbeat) edit {
+	return func(w *world) {
+		h.Version, h.Identity, h.At = v1, "v1", w.state.Now.Add(-age)
+		h.Slots = map[incident.QueueType]temporal.Slots{incident.WorkflowQueue: h.Slots[incident.WorkflowQueue]}
+		w.state.Heartbeats = map[string][]temporal.Heartbeat{"crawl": append(w.state.Heartbeats["crawl"], h)}
+	}
+}
+
+func upgradesToV2(w *world) { w.run.Behavior, w.run.Version = temporal.BehaviorAutoUpgrade, v2 }
 
 func leftDeployment(w *world) {
 	w.run.Behavior = temporal.BehaviorUnversioned
@@ -122,6 +146,11 @@ func TestJudge(t *testing.T) {
 		task     = waiting(workflowQueue, time.Second)
 		oldTask  = waiting(workflowQueue, pickUpTime)
 		activity = waiting(activityQueue, time.Second)
+
+		running  = temporal.Heartbeat{}
+		stopping = temporal.Heartbeat{Stopped: true}
+		silent   = temporal.Heartbeat{Silent: true}
+		full     = temporal.Heartbeat{Slots: map[incident.QueueType]temporal.Slots{incident.WorkflowQueue: {Full: true}}}
 	)
 	const (
 		unserved    = "VersionUnserved prod/crawler:v1 on workflow crawl for 1s"
@@ -132,15 +161,28 @@ func TestJudge(t *testing.T) {
 		status   Status
 		problems []string
 	}{
-		"no such run":                       {[]edit{notFound}, Unknown, nil},
-		"closed, on a deleted version":      {[]edit{status(temporal.StatusContinuedAsNew), deleted}, Closed, nil},
-		"asleep, with workers":              {nil, Healthy, nil},
-		"a new task, with workers":          {[]edit{task}, Healthy, nil},
-		"an old task, with listed workers":  {[]edit{oldTask}, Delayed, nil},
-		"asleep, with no workers":           {[]edit{stopped(v1)}, Idle, nil},
-		"a task, with no workers":           {[]edit{task, stopped(v1)}, Stuck, []string{unserved}},
-		"a task on a queue that is unknown": {[]edit{task, queuesUnknown}, Healthy, nil},
-		"paused, with no workers":           {[]edit{task, stopped(v1), status(temporal.StatusPaused)}, Paused, nil},
+		"a poll that may still be open":       {[]edit{task, lastPolled(70 * time.Second)}, Healthy, nil},
+		"a poll older than a long poll":       {[]edit{task, stopped(v1, activityQueue), lastPolled(85 * time.Second)}, Stuck, []string{unserved}},
+		"the worker said that it stops":       {[]edit{task, lastPolled(time.Second), heard(0, stopping)}, Stuck, []string{unserved}},
+		"and its container has polled again":  {[]edit{task, heard(10*time.Second, stopping)}, Healthy, nil},
+		"and its container reports again":     {[]edit{task, lastPolled(time.Second), heard(0, stopping), heard(0, running)}, Healthy, nil},
+		"its machine died in mid-poll":        {[]edit{task, lastPolled(25 * time.Second), heard(85*time.Second, silent)}, Stuck, []string{unserved}},
+		"it polls, and a heartbeat was lost":  {[]edit{task, heard(85*time.Second, silent)}, Healthy, nil},
+		"it polls, and heartbeats have ended": {[]edit{task, lastPolled(50 * time.Second), heard(4*time.Minute, silent)}, Healthy, nil},
+		"its slots are full":                  {[]edit{task, lastPolled(3 * time.Minute), heard(0, full)}, Healthy, nil},
+		"its slots stay full":                 {[]edit{oldTask, lastPolled(3 * time.Minute), heard(0, full)}, Delayed, nil},
+		"full for longer than it is listed":   {[]edit{task, stopped(v1), heard(0, full)}, Stuck, []string{unserved + ", busy"}},
+		"a bug of the build that has run it":  {[]edit{task, keepsFailing}, Failing, nil},
+		"it keeps failing on another build":   {[]edit{task, upgradesToV2, keepsFailing}, Failing, []string{"ReplayFailing prod/crawler:v2 on workflow crawl for 1s"}},
+		"no such run":                         {[]edit{notFound}, Unknown, nil},
+		"closed, on a deleted version":        {[]edit{status(temporal.StatusContinuedAsNew), deleted}, Closed, nil},
+		"asleep, with workers":                {nil, Healthy, nil},
+		"a new task, with workers":            {[]edit{task}, Healthy, nil},
+		"an old task, with listed workers":    {[]edit{oldTask}, Delayed, nil},
+		"asleep, with no workers":             {[]edit{stopped(v1)}, Idle, nil},
+		"a task, with no workers":             {[]edit{task, stopped(v1)}, Stuck, []string{unserved}},
+		"a task on a queue that is unknown":   {[]edit{task, queuesUnknown}, Healthy, nil},
+		"paused, with no workers":             {[]edit{task, stopped(v1), status(temporal.StatusPaused)}, Paused, nil},
 		"the longest wait comes first": {
 			[]edit{task, waiting(activityQueue, time.Minute), stopped(v1)}, Stuck, []string{"VersionUnserved prod/crawler:v1 on activity crawl for 1m0s", unserved},
 		},

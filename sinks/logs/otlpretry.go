@@ -2,6 +2,7 @@ package logs
 
 import (
 	"errors"
+	"reflect"
 	"regexp"
 	"time"
 
@@ -34,7 +35,7 @@ func retryable(err error) (retry bool, wait time.Duration) {
 	}
 	answer, ok := status.FromError(err)
 	if !ok {
-		return true, 0
+		return true, retryAfter(err)
 	}
 	var recovers bool
 	for _, detail := range answer.Details() {
@@ -50,4 +51,22 @@ func retryable(err error) (retry bool, wait time.Duration) {
 	default:
 		return false, 0
 	}
+}
+
+// retryAfter returns an HTTP collector's Retry-After, or 0. The exporter keeps it in a field that it does not
+// export, and a client of our own, which could read the header, would lose the exporter's TLS settings.
+func retryAfter(err error) time.Duration {
+	if joined, ok := errors.AsType[joinedErrors](err); ok {
+		for _, part := range joined.Unwrap() {
+			if value := reflect.ValueOf(part); value.Kind() == reflect.Struct && value.FieldByName("throttle").CanInt() {
+				return time.Duration(value.FieldByName("throttle").Int())
+			}
+		}
+	}
+	return 0
+}
+
+type joinedErrors interface {
+	error
+	Unwrap() []error
 }

@@ -67,7 +67,7 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		stranded, blocked, oldestWait, atRisk, incidentOpen, targetStranded,
 		targetUp, scanDuration, lastSuccess, certificate, pending, unreadable, unwatched, lifeboats,
-		pinned, oldestPinned, drainingSince, deploymentVersions, versionLimit, drainingLimit, lastInventory,
+		pinned, oldestPinned, drainingSince, deploymentVersions, versionLimit, limitUsed, drainingLimit, lastInventory,
 	} {
 		out <- desc
 	}

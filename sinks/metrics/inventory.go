@@ -14,6 +14,7 @@ var (
 	drainingSince      = gauge("pinwatch_draining_since_timestamp_seconds", "When a version that still has open pinned runs stopped getting new work.", versionLabels)
 	deploymentVersions = gauge("pinwatch_deployment_versions", "Versions that a deployment has.", slices.Concat(targetLabels, []string{"deployment"}))
 	versionLimit       = gauge("pinwatch_deployment_version_limit", "Versions that the server allows a deployment, as configured.", nil)
+	limitUsed          = gauge("pinwatch_rollout_limit_used_ratio", "Share that is used of a limit which stops rollouts, once it is near.", slices.Concat([]string{"limit"}, versionLabels))
 	drainingLimit      = gauge("pinwatch_draining_limit_seconds", "How long a version may go on draining, as configured.", nil)
 	lastInventory      = gauge("pinwatch_inventory_last_success_timestamp_seconds", "When the last complete inventory ended; 0 before the first.", targetLabels)
 )
@@ -32,6 +33,9 @@ func (s samples) setInventory(readings []inventory.Reading, limits config.Invent
 		s.set(lastInventory, timestamp(r.Completed), r.Target.Address, r.Target.Namespace)
 		for _, d := range r.Deployments {
 			s.set(deploymentVersions, float64(d.Versions), d.Address, d.Namespace, d.Name)
+		}
+		for _, f := range r.Warnings(limits.Limits()) {
+			s.set(limitUsed, f.Limit.Share(), string(f.Limit.Name), f.Address, f.Namespace, f.Deployment, f.BuildID)
 		}
 		for _, v := range r.Versions {
 			labels := []string{string(v.Status), v.Address, v.Namespace, v.Deployment, v.BuildID}

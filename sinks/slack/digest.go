@@ -84,7 +84,10 @@ func (r renderer) digest(incidents []*incident.Incident, mention string) message
 	for n, i := range incidents {
 		lines[n] = icon(i) + " " + r.headline(i)
 		if i.Open() {
-			open, affected = open+1, affected+i.Count
+			open++
+		}
+		if i.Open() && !i.Kind.AboutLimit() {
+			affected += i.Count
 		}
 	}
 	header := "✅ Resolved: " + text.Count(len(incidents), "incident")

@@ -83,7 +83,8 @@ func (n *Notifier) Plan(incidents []*incident.Incident, now time.Time) []sinks.M
 func (n *Notifier) due(i *incident.Incident, now time.Time) bool {
 	repeat := n.config.Slack.RepeatInterval
 	remind := i.Open() && i.Misses == 0 && !i.Acknowledged(now) && repeat > 0 && now.Sub(i.Deliveries[name].Time) >= repeat
-	return remind || len(i.News(name)) > 0
+	// A deployment can stay near a limit for good.
+	return (remind && i.Kind != incident.LimitNear) || len(i.News(name)) > 0
 }
 
 // shown identifies what an incident's first message should show.

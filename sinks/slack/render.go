@@ -87,6 +87,8 @@ func title(i *incident.Incident) string {
 		what = atRiskTitle(i)
 	case incident.TargetBlind:
 		what = "A Temporal namespace cannot be scanned"
+	case incident.LimitNear, incident.LimitReached:
+		what = limitTitle(i)
 	case incident.TeardownStuck:
 		what = "A teardown is stuck"
 	case incident.Unwatched:
@@ -118,6 +120,18 @@ func atRiskTitle(i *incident.Incident) string {
 		return workflows(i) + " at risk: the deployment was deleted"
 	}
 	return workflows(i) + " at risk: the deployment is being deleted"
+}
+
+var limitUnits = map[incident.LimitName]string{
+	incident.ControllerLimit: "undrained versions", incident.VersionLimit: "versions", incident.DeploymentLimit: "deployments", incident.QueueLimit: "task queues",
+}
+
+func limitTitle(i *incident.Incident) string {
+	what := "A limit that stops rollouts is near"
+	if i.Kind == incident.LimitReached {
+		what = "A limit that stops rollouts is reached"
+	}
+	return fmt.Sprintf("%s: %d of %d %s", what, i.Limit.Used, i.Limit.Limit, limitUnits[i.Limit.Name])
 }
 
 func workflows(i *incident.Incident) string {
@@ -158,16 +172,16 @@ func happened(i *incident.Incident) string {
 		if i.BuildID == "" {
 			version = "unversioned workers, in place of " + version
 		}
-		return "Workflow tasks keep failing as non-deterministic on " + version + "."
+		return "Workflow tasks keep failing on " + version + "." + cause
 	case incident.VersionDeleted:
 		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their workflow tasks."
 	case incident.VersionUnserved:
 		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them."
 	case incident.DeadRouting:
 		if i.BuildID == "" {
-			return "New work waits on task queues" + labelled(" of ", version) + " that neither a version nor an unversioned worker serves. Waiting now: " + strings.ToLower(workflows(i)) + "."
+			return "New work waits on task queues" + labelled(" of ", version) + " that neither a version nor an unversioned worker serves. " + waitingAndLost(i)
 		}
-		return "New work goes to " + version + ", where nobody polls for it. Waiting now: " + strings.ToLower(workflows(i)) + "."
+		return "New work goes to " + version + ", where nobody polls for it. " + waitingAndLost(i)
 	case incident.AtRisk:
 		switch by := cmp.Or(owners[i.Owner], "teardown"); {
 		case i.Count == 0:
@@ -182,6 +196,8 @@ func happened(i *incident.Incident) string {
 			return "Open workflows are pinned to " + version + ", which the " + by + " will force-delete. Those that do not finish first will be stranded."
 		}
 		return "Open workflows are pinned to " + version + ", whose workers are being removed. Those that do not finish first will be stranded." + cause
+	case incident.LimitNear, incident.LimitReached:
+		return join(" ", labelled("In ", cmp.Or(version, code(i.Namespace)))+":", escape(i.Cause, maxCause))
 	case incident.TargetBlind:
 		return "Scans keep failing, so stranded workflows here would go unnoticed." + cause
 	case incident.Unwatched:
@@ -196,6 +212,14 @@ func happened(i *incident.Incident) string {
 		return "The teardown of " + version + " needs a person." + cause
 	}
 	return cause
+}
+
+func waitingAndLost(i *incident.Incident) string {
+	waiting := "Waiting now: " + text.Count(max(i.Count-i.Lost, int64(i.Blocked)), "workflow") + "."
+	if i.Lost == 0 {
+		return waiting
+	}
+	return waiting + " Timed out before a worker came: " + text.Count(i.Lost, "workflow") + "."
 }
 
 var owners = map[incident.Owner]string{incident.OwnerPinwatch: "pinwatch teardown", incident.OwnerController: "worker controller"}
@@ -274,14 +298,14 @@ func types(i *incident.Incident) string {
 func blocked(i *incident.Incident, now time.Time) string {
 	described := 0
 	for _, run := range i.Runs {
-		if run.State != "" {
+		if run.State != "" && run.State != incident.Lost {
 			described++
 		}
 	}
 	var count, wait string
 	if described > 0 {
 		count = fmt.Sprintf("%d of %d", i.Blocked, described)
-		if int64(described) < i.Count {
+		if int64(described) < i.Count-i.Lost {
 			count += " sampled"
 		}
 		if i.Blocked < described {
@@ -318,7 +342,7 @@ func (r renderer) runs(i *incident.Incident, room int) string {
 		if !r.config.Slack.HideWorkflowIDs {
 			name, direct = code(run.WorkflowID), r.runURL(i.Target, run)
 		}
-		lines = append(lines, "• "+join(" · ", cmp.Or(link(direct, name), link(byRunID, name), name), code(run.WorkflowType), string(run.State)))
+		lines = append(lines, "• "+join(" · ", cmp.Or(link(direct, name), link(byRunID, name), name), code(run.WorkflowType), string(run.State), labelled("holds ", code(run.BuildID))))
 	}
 	const heading = "*Workflows*\n"
 	return labelled(heading, fit(room-len(heading), lines...))
@@ -355,11 +379,14 @@ func (r renderer) footer(i *incident.Incident) string {
 	if i.Kind == incident.AtRisk && i.Halted() { // The headline says stranded, although no scan has yet.
 		kind, section = "", incident.VersionDeleted
 	}
+	if i.Kind == incident.LimitReached {
+		section = incident.LimitNear
+	}
 	var runbook, ack string
 	if r.config.RunbookURL != "" {
 		runbook = link(r.config.RunbookURL+"#"+strings.ToLower(string(section)), "Runbook")
 	}
-	if i.Open() {
+	if i.Open() && i.Kind != incident.LimitNear {
 		ack = "mute reminders: " + inlineCommand(advice.MuteIncident(i.ID, r.stateFlags))
 	}
 	return join(" · ", "Incident "+code(i.ID), kind, "opened "+when(i.OpenedAt), runbook, ack)

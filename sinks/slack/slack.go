@@ -78,7 +78,7 @@ func (n *Notifier) route(i *incident.Incident) (channel, mention string) {
 			break
 		}
 	}
-	if (!i.Open() && !lifeboatNeedsPerson(i)) || n.followers[i.ID] {
+	if (!i.Open() && !lifeboatNeedsPerson(i)) || n.followers[i.ID] || i.Kind == incident.LimitNear {
 		mention = ""
 	}
 	return channel, mention

@@ -76,6 +76,7 @@ the real ones starts with [RealWaits]. The demo, the benchmarks and the tests on
 	PINWATCH_TEST_RACE    if set, pinwatch is built with the race detector, and any report fails its test
 	PINWATCH_TEST_CRDS    a folder with the controller's CRDs under v1.5.2/, v1.8.1/ and v1.14/, in place of small ones
 	PINWATCH_TEST_STACK   1.32-opensearch, 1.32-postgresql or 1.29-postgresql, in place of the dev server
+	PINWATCH_TEST_SETTINGS  more dynamic config for every Temporal server, as key=value with spaces between
 	PINWATCH_TEST_CACHE   where servers are installed, in place of the user's cache folder
 	PINWATCH_TEST_PINNED  if set, the pinned servers and tools are used even if others are on PATH
 	PINWATCH_TEST_LOGS    if set, the daemon's output is shown for tests that pass too

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/protobuf/proto"
 )
@@ -78,8 +79,19 @@ func (p *TemporalProxy) Lag(run Execution, v Version, lag time.Duration) (undo f
 func (p *TemporalProxy) FreezeIndex(n *Namespace, current Version) {
 	n.t.Helper()
 	listed := n.WaitListed(current)
-	now := time.Now().UTC().Format(time.RFC3339Nano)
+	frozen := time.Now()
+	now := frozen.UTC().Format(time.RFC3339Nano)
+	EditReplies(p, func(_ Call, r *workflowservice.ListWorkflowExecutionsResponse) {
+		for _, run := range r.GetExecutions() {
+			if run.GetCloseTime().AsTime().After(frozen) {
+				run.Status, run.CloseTime = enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
+			}
+		}
+	})
 	p.rewriteQueries(func(query string) string {
+		if strings.HasPrefix(query, "WorkflowId IN") { // It selects a run whatever its status, so the reply can show that as it was.
+			return fmt.Sprintf("(%s) AND StartTime < %q", query, now)
+		}
 		return fmt.Sprintf("(%s) AND StartTime < %[2]q AND (CloseTime IS NULL OR CloseTime < %[2]q)", query, now)
 	})
 	EditReplies(p, func(_ Call, r *workflowservice.ListWorkerDeploymentsResponse) { r.WorkerDeployments = listed })

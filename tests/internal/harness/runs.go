@@ -43,10 +43,12 @@ type RunSpec struct {
 	IDs     []string // exact workflow IDs, in place of Count
 	Prefix  string   // of generated workflow IDs, which are Prefix-1, Prefix-2…; default: a unique one
 
-	Type          string        // default PinnedWorkflow
-	Queue         string        // default Version.Queue()
-	ActivityQueue string        // default Queue
-	ChildQueue    string        // of AwaitChild; default Queue
+	Type          string // default PinnedWorkflow
+	Queue         string // default Version.Queue()
+	ActivityQueue string // default Queue
+	ChildQueue    string // of AwaitChild; default Queue
+	Endpoint      string // of CallNexus
+	Cron          string
 	Steps         []Step        // done at once, before waiting for a signal
 	Division      string        // the namespace division, which hides a run from plain queries
 	MemoBytes     int           // the size of a memo, which every listing and description of the run then carries
@@ -108,7 +110,8 @@ func (s RunSpec) request(namespace, id string) *workflowservice.StartWorkflowExe
 		Namespace: namespace, WorkflowId: id, RequestId: rand.Text(), Identity: identity,
 		WorkflowType: &commonpb.WorkflowType{Name: cmp.Or(s.Type, PinnedWorkflow)},
 		TaskQueue:    &taskqueuepb.TaskQueue{Name: cmp.Or(s.Queue, s.Version.Queue())},
-		Input:        sure(dc.ToPayloads(workflowInput{Steps: s.Steps, ActivityQueue: s.ActivityQueue, ChildQueue: s.ChildQueue})),
+		Input:        sure(dc.ToPayloads(workflowInput{Steps: s.Steps, ActivityQueue: s.ActivityQueue, ChildQueue: s.ChildQueue, Endpoint: s.Endpoint})),
+		CronSchedule: s.Cron,
 	}
 	if s.Timeout > 0 {
 		req.WorkflowExecutionTimeout = durationpb.New(s.Timeout)

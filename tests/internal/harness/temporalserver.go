@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -135,7 +136,7 @@ func (s *temporalServer) launchDevServer(dir string, port int) (*process, error)
 // dynamicConfig maps each key to its value in JSON.
 func (s *temporalServer) dynamicConfig() map[string]string {
 	values := map[string]string{"matching.wv.VersionDrainageStatusRefreshInterval": strconv.Quote(DrainageRefresh.String())}
-	for _, setting := range slices.Concat(dynamicConfig, s.spec.DynamicConfig) {
+	for _, setting := range slices.Concat(dynamicConfig, strings.Fields(os.Getenv("PINWATCH_TEST_SETTINGS")), s.spec.DynamicConfig) {
 		key, value, _ := strings.Cut(setting, "=")
 		values[key] = value
 	}

@@ -2,35 +2,61 @@ package harness
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"regexp"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
+	"google.golang.org/grpc"
 )
 
 // WorkerSpec describes a real SDK worker.
 type WorkerSpec struct {
-	Version       Version // the zero value gives an unversioned worker, which needs Queue
-	Queue         string  // default: Version.Queue()
-	ActivityQueue string  // default: Queue
-	NoWorkflows   bool    // poll for activities only
-	NoActivities  bool    // poll for workflow tasks only
-	Incompatible  bool    // fail to replay the runs that other workers began
-	LacksFetch    bool    // fail the activity of RunActivity as unknown
-	SlowToRefuse  bool    // with LacksFetch: take a second over that
-	Sessions      bool    // serve OpenSession
-	Pollers       int     // on each queue; default 1
-	ActivitySlots int     // default: the SDK's
+	Version                  Version       // the zero value gives an unversioned worker, which needs Queue
+	Queue                    string        // default: Version.Queue()
+	ActivityQueue            string        // default: Queue
+	NoWorkflows              bool          // poll for activities only
+	NoActivities             bool          // poll for workflow tasks only
+	Incompatible             bool          // fail to replay the runs that other workers began
+	LacksFetch               bool          // fail the activity of RunActivity as unknown
+	SlowToRefuse             bool          // with LacksFetch: take a second over that
+	LacksAutoUpgradeWorkflow bool          // fail the tasks of that type as unknown
+	Nexus                    bool          // serve NexusOperation
+	Refused                  bool          // Temporal is not expected to add its queues to its version
+	Heartbeat                time.Duration // how often it reports to Temporal; default: never
+	Sessions                 bool          // serve OpenSession
+	Pollers                  int           // on each queue; default 1
+	ActivitySlots            int           // default: the SDK's
 
 	identity string
 }
 
 // Worker is a running worker. It stops at the end of the test at the latest.
-type Worker struct{ stop func() }
+type Worker struct {
+	stop   func()
+	killed atomic.Bool
+}
+
+// Kill stops the worker without its last words, as the kernel would.
+func (w *Worker) Kill() {
+	w.killed.Store(true)
+	w.stop()
+}
+
+func (w *Worker) silenceOnceKilled(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if w.killed.Load() && (strings.HasSuffix(method, "/ShutdownWorker") || strings.HasSuffix(method, "/RecordWorkerHeartbeat")) {
+		return nil
+	}
+	return invoke(ctx, method, req, reply, cc, opts...)
+}
 
 // Stop stops the worker. Temporal lists it as a poller for another PollerTTL.
 func (w *Worker) Stop() { w.stop() }
@@ -78,18 +104,31 @@ func (s WorkerSpec) queues() map[enumspb.TaskQueueType]string {
 func (n *Namespace) startWorker(spec WorkerSpec) (*Worker, error) {
 	disableWorkflowCache()
 	var running []worker.Worker
-	w := &Worker{stop: sync.OnceFunc(func() {
+	w, c := &Worker{}, n.Client
+	if spec.Heartbeat > 0 { // The heartbeats are the client's.
+		options := n.server.clientOptions(n.Name)
+		options.WorkerHeartbeatInterval = spec.Heartbeat
+		options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, grpc.WithChainUnaryInterceptor(w.silenceOnceKilled))
+		var err error
+		if c, err = client.DialContext(Context(), options); err != nil {
+			return nil, err
+		}
+	}
+	w.stop = sync.OnceFunc(func() {
 		var wg sync.WaitGroup
 		for _, r := range running {
 			wg.Go(r.Stop)
 		}
 		wg.Wait()
-	})}
+		if spec.Heartbeat > 0 {
+			c.Close()
+		}
+	})
 	for kind, queue := range spec.queues() {
 		if queue == "" {
 			return nil, errors.New("an unversioned worker needs a Queue")
 		}
-		r := n.sdkWorker(spec, kind, queue)
+		r := sdkWorker(c, spec, kind, queue)
 		if err := r.Start(); err != nil {
 			w.Stop()
 			return nil, err
@@ -100,7 +139,7 @@ func (n *Namespace) startWorker(spec WorkerSpec) (*Worker, error) {
 }
 
 // sdkWorker builds a worker that polls one queue of one type.
-func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue string) worker.Worker {
+func sdkWorker(c client.Client, spec WorkerSpec, kind enumspb.TaskQueueType, queue string) worker.Worker {
 	pollers := worker.NewPollerBehaviorSimpleMaximum(worker.PollerBehaviorSimpleMaximumOptions{MaximumNumberOfPollers: max(1, spec.Pollers)})
 	spec.identity = uniqueName("worker")
 	options := worker.Options{
@@ -125,10 +164,15 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 		pinned.VersioningBehavior = workflow.VersioningBehaviorPinned
 		autoUpgrade.VersioningBehavior = workflow.VersioningBehaviorAutoUpgrade
 	}
-	w := worker.New(n.Client, queue, options)
+	w := worker.New(c, queue, options)
 	if kind == enumspb.TASK_QUEUE_TYPE_WORKFLOW {
 		w.RegisterWorkflowWithOptions(spec.workflow, pinned)
-		w.RegisterWorkflowWithOptions(spec.workflow, autoUpgrade)
+		if !spec.LacksAutoUpgradeWorkflow {
+			w.RegisterWorkflowWithOptions(spec.workflow, autoUpgrade)
+		}
+		if spec.Nexus {
+			w.RegisterNexusService(newNexusService())
+		}
 	} else {
 		if !spec.LacksFetch {
 			w.RegisterActivityWithOptions(fetch, activity.RegisterOptions{Name: activityType})
@@ -136,6 +180,7 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 			w.RegisterActivityWithOptions(refuseSlowly, activity.RegisterOptions{Name: activityType})
 		}
 		w.RegisterActivityWithOptions(failOnStop, activity.RegisterOptions{Name: interruptedActivityType})
+		w.RegisterActivityWithOptions(dawdle, activity.RegisterOptions{Name: slowActivityType})
 		w.RegisterActivityWithOptions(linger, activity.RegisterOptions{Name: longActivityType})
 	}
 	return w
@@ -143,11 +188,14 @@ func (n *Namespace) sdkWorker(spec WorkerSpec, kind enumspb.TaskQueueType, queue
 
 func (n *Namespace) waitRegistered(spec WorkerSpec) {
 	n.t.Helper()
-	if spec.Version == (Version{}) {
+	if spec.Version == (Version{}) || spec.Refused {
 		return
 	}
 	Eventually(n.t, "a worker to register "+spec.Version.String(), func() bool {
 		missing := spec.queues()
+		if spec.Nexus {
+			missing[enumspb.TASK_QUEUE_TYPE_NEXUS] = missing[enumspb.TASK_QUEUE_TYPE_WORKFLOW]
+		}
 		for _, q := range n.DescribeVersion(spec.Version).GetVersionTaskQueues() {
 			if missing[q.GetType()] == q.GetName() {
 				delete(missing, q.GetType())

@@ -28,6 +28,12 @@ const (
 	Nudge Step = "nudge"
 	// RunActivity runs one activity and waits for it.
 	RunActivity Step = "activity"
+	// RunSlowActivity runs an activity that takes two seconds.
+	RunSlowActivity Step = "slow-activity"
+	// RunImpatientActivity runs an activity that fails the run unless a worker takes it within a second.
+	RunImpatientActivity Step = "impatient-activity"
+	// CallNexus calls NexusOperation at the run's endpoint, and waits for it.
+	CallNexus Step = "nexus"
 	// RunLongActivity runs an activity that has six hours, and outlasts its worker.
 	RunLongActivity Step = "long-activity"
 	// RunInterruptedActivity runs an activity whose first attempt lasts until its worker stops, and fails. The next succeeds.
@@ -46,6 +52,8 @@ const (
 	StartChild Step = "child"
 	// ContinueAsNew continues as a run that waits for a signal.
 	ContinueAsNew Step = "continue-as-new"
+	// Panic fails each workflow task from then on.
+	Panic Step = "panic"
 	// Finish completes the run.
 	Finish Step = "finish"
 )
@@ -54,6 +62,7 @@ const (
 	stepSignal              = "step"
 	activityType            = "Fetch"
 	longActivityType        = "Export"
+	slowActivityType        = "Parse"
 	interruptedActivityType = "Upload"
 )
 
@@ -61,6 +70,7 @@ type workflowInput struct {
 	Steps         []Step
 	ActivityQueue string
 	ChildQueue    string
+	Endpoint      string
 }
 
 func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, error) {
@@ -85,6 +95,14 @@ func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, er
 		case RunActivity:
 			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: 10 * time.Second}
 			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activityType).Get(ctx, nil)
+		case RunSlowActivity:
+			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: time.Hour}
+			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), slowActivityType).Get(ctx, nil)
+		case RunImpatientActivity:
+			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, ScheduleToStartTimeout: time.Second, StartToCloseTimeout: 10 * time.Second}
+			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activityType).Get(ctx, nil)
+		case CallNexus:
+			err = callNexus(ctx, in.Endpoint)
 		case RunLongActivity:
 			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: 6 * time.Hour}
 			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), longActivityType).Get(ctx, nil)
@@ -109,6 +127,8 @@ func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, er
 			err = workflow.ExecuteChildWorkflow(childCtx, info.WorkflowType.Name, idle).GetChildWorkflowExecution().Get(ctx, nil)
 		case ContinueAsNew:
 			err = workflow.NewContinueAsNewError(ctx, info.WorkflowType.Name, idle)
+		case Panic:
+			panic("a bug in the workflow")
 		case Finish:
 			return s.Version.BuildID, nil
 		default:
@@ -144,6 +164,11 @@ func failOnStop(ctx context.Context) error {
 }
 
 func fetch(context.Context) error { return nil }
+
+func dawdle(context.Context) error {
+	time.Sleep(2 * time.Second)
+	return nil
+}
 
 // refuseSlowly fails as the SDK of a busy worker does for an activity that it lacks.
 func refuseSlowly(context.Context) error {

@@ -46,12 +46,14 @@ func (d *daemon) newLeader() *leader {
 		Lifeboats: lifeboats, Released: d.released.Released, Vacated: l.memory.Vacate, Ended: l.tornDown, Open: d.reporting.metrics.SetOpenTeardowns,
 	})
 	scans := detector.SchedulerOptions{
-		Schedule: schedule, Grace: d.cfg.Detector.Grace, AllQueues: d.cfg.Detector.AllQueues,
+		Schedule: schedule, Grace: d.cfg.Detector.Grace, QueueLimit: d.cfg.Inventory.QueueLimit, AllQueues: d.cfg.Detector.AllQueues,
 		Targets: l.scanTargets, Watched: l.incidents.Watched, Unresolved: l.incidents.Unresolved, Report: l.scanned, Early: l.incidents.Found,
 	}
 	if d.cfg.Inventory.Enabled {
 		schedule, _ := config.ParseSchedule(d.cfg.Inventory.Schedule)
-		l.inventory = inventory.NewScheduler(inventory.SchedulerOptions{Schedule: schedule, Targets: l.targetNames, Incidents: l.incidents, Logger: d.logger})
+		l.inventory = inventory.NewScheduler(inventory.SchedulerOptions{
+			Schedule: schedule, Targets: l.targetNames, Limits: d.cfg.Inventory.Limits(), Incidents: l.incidents, Logger: d.logger,
+		})
 		scans.Completed = l.inventory.Scanned
 	}
 	l.scans = detector.NewScheduler(scans)
@@ -106,6 +108,9 @@ func (l *leader) tornDown(ref incident.DeploymentRef) {
 
 func (l *leader) scanned(ctx context.Context, scan incident.Scan) {
 	l.incidents.Scanned(ctx, scan, l.teardowns)
+	if l.inventory == nil { // Nothing else would end the warnings from when it was on.
+		l.incidents.Inventoried(scan.NamespaceID, scan.Started, nil, true)
+	}
 	l.memory.Scanned(scan)
 }
 

@@ -109,7 +109,18 @@ groups:
         annotations:
           summary: "{{ $labels.deployment }} in {{ $labels.temporal_namespace }} has {{ $value }} versions, near the server's limit, where a rollout can fail in silence"
 
-      # The two above go by the last complete inventory. Raise the day if inventory.schedule is slower than that.
+      # PinwatchVersionLimitNear has the server's limit on versions.
+      - alert: PinwatchRolloutLimitNear
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id, limit) (
+            last_over_time(pinwatch_rollout_limit_used_ratio{limit!="versions"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ or $labels.deployment $labels.temporal_namespace }} has used {{ $value | humanizePercentage }} of the limit '{{ $labels.limit }}', where a rollout stops in silence"
+
+      # The three above go by the last complete inventory. Raise the day if inventory.schedule is slower than that.
       - alert: PinwatchInventoryStale
         expr: |
           time() - max by (cluster, namespace, temporal_address, temporal_namespace) (
