@@ -64,11 +64,11 @@ func TestExplainNeverCallsABlockedRunHealthyAroundAFailedCanary(t *testing.T) {
 	ns.WaitNoPollers(v1)
 	ns.Signal(harness.Nudge, run)
 	backdate(proxy, 8*time.Minute)
-	// A production server lists a dead worker for five minutes, and marks a run only at its fifth failure.
+	// A production server lists a worker that has just been killed, and marks a run only at its fifth failure.
 	var production atomic.Bool
 	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeTaskQueueResponse) {
 		if production.Load() {
-			r.Pollers = append(r.Pollers, &taskqueuepb.PollerInfo{DeploymentOptions: &deploymentpb.WorkerDeploymentOptions{
+			r.Pollers = append(r.Pollers, &taskqueuepb.PollerInfo{LastAccessTime: timestamppb.Now(), DeploymentOptions: &deploymentpb.WorkerDeploymentOptions{
 				DeploymentName: v1.Deployment, BuildId: v1.BuildID, WorkerVersioningMode: enumspb.WORKER_VERSIONING_MODE_VERSIONED,
 			}})
 		}

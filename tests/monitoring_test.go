@@ -260,7 +260,10 @@ inventory: {enabled: true, schedule: "@every 2s", versionLimit: 3, overdueAfter:
 	p.shows("Failed and overdue lifeboats", func(all model.Vector) bool { return len(all) == 1 && seriesAt(1, "state", "overdue")(all) })
 	p.shows("Lifeboats by state", seriesAt(1, "state", "overdue"))
 	p.waitFor("the alert", `ALERTS{alertstate="firing", alertname="PinwatchLifeboatOverdue"}`, seriesAt(1, sheltered...))
-	p.shows("Open incidents", func(all model.Vector) bool { return len(all) == 1 && seriesAt(6, version...)(all) })
+	p.shows("Open incidents", func(all model.Vector) bool {
+		nearLimit := func(v harness.Version) bool { return seriesAt(0, "kind", "LimitNear", "deployment", v.Deployment)(all) }
+		return len(all) == 3 && seriesAt(6, version...)(all) && nearLimit(billing("")) && nearLimit(sound)
+	})
 
 	// An outage hides nothing that was found, and makes what was zero unknown.
 	proxy.Down()

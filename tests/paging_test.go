@@ -114,7 +114,10 @@ func TestScanTakesTheLargestRunsOneReplyAtATime(t *testing.T) {
 		underWay += n
 		most = max(most, underWay)
 	}
-	proxy.Intercept(harness.Method(listRuns, "DescribeWorkflowExecution"), func(_ context.Context, _ harness.Call, forward func() error) error {
+	carriesMemos := func(c harness.Call) bool {
+		return c.Method == "DescribeWorkflowExecution" || (c.Method == listRuns && strings.Contains(c.Query(), `"Pinned"`))
+	}
+	proxy.Intercept(carriesMemos, func(_ context.Context, _ harness.Call, forward func() error) error {
 		add(1)
 		defer add(-1)
 		return forward()

@@ -265,7 +265,7 @@ func TestScanThatCannotSeeEverythingExitsOneWithTheCause(t *testing.T) {
 	})
 	t.Run("throttling that passes only slows it", func(t *testing.T) {
 		proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
-		listing := harness.Method("ListWorkflowExecutions")
+		listing := listsPinned(crawlerBuild("v1"))
 		proxy.Throttle(harness.First(3, listing))
 		doc := scanJSON(t, proxy.Address, ns, "scan")
 		assert.True(t, doc.Complete)
@@ -380,17 +380,17 @@ func TestScanCallsGrowWithVersionsAndNotWithRuns(t *testing.T) {
 
 			require.Len(t, doc.Findings, 1)
 			assert.Equal(t, stranded, doc.Findings[0].Count)
-			// The listings: the deployments that have just changed, the kind of store, one page of the walk, the sample, and the runs that fail replay.
+			// The listings: the deployments that have just changed, the kind of store, one page of the walk, the sample,
+			// the runs that keep failing, those that were lost, and the queues of new and AutoUpgrade runs.
 			want := map[string]int{
 				"DescribeNamespace": 1, "GetSystemInfo": 1, "ListWorkerDeployments": 1, "DescribeWorkerDeployment": 1,
-				"ListWorkflowExecutions": 5, "DescribeTaskQueue": 1,
+				"ListWorkflowExecutions": 7, "DescribeTaskQueue": 1,
 				"DescribeWorkerDeploymentVersion": healthy + 2, "DescribeWorkflowExecution": stranded,
 			}
 			if !ns.Server().AtLeast("1.30") { // It marks no failing runs, and is asked twice about what is absent.
 				want["ListWorkflowExecutions"]--
 				want["DescribeWorkerDeploymentVersion"] += 2
 			}
-			want["ListWorkflowExecutions"]++ // For the queues of runs that have never completed a task.
 			got := proxy.Counts()
 			// A search index has its mapping checked. A SQL store has none, and is asked for its kind again if the walk took seconds.
 			if ns.Server().Store == harness.OpenSearch || proxy.Count(asks(`ExecutionStatus<"Completed"`)) == 2 {

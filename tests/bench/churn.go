@@ -2,13 +2,19 @@ package main
 
 import (
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-const churnLanes = 4
+const (
+	churnLanes = 4
+	// heapPerQueue is what a remembered queue adds to the heap's goal, in MiB: 2 KiB, with the record's cached copy
+	// and the buffers that carry it, and half as much again for the collector.
+	heapPerQueue = 3.0 / 1024
+)
 
 // rest is a daemon's state with no work under way.
 type rest struct {
@@ -69,6 +75,13 @@ func benchChurn(b *bench) {
 	} {
 		b.target(level.after <= level.before, "%s: %d before, %d after", level.name, level.before, level.after)
 	}
-	b.target(ratio(after.heap, before.heap) <= 1.2, "heap goal: %.1f MiB before, %.1f MiB after (within 20 %%)", before.heap, after.heap)
+	// A deleted deployment's queues are remembered on purpose, so that scans still look at them.
+	queues := 0
+	for _, record := range f.Ledger() {
+		queues += strings.Count(record.Data["record.json"], `"since"`)
+	}
+	kept := heapPerQueue * float64(queues)
+	b.target(after.heap <= 1.2*before.heap+kept, "heap goal: %.1f MiB before, %.1f MiB after (within 20 %%, and %.1f MiB for %d remembered queues)",
+		before.heap, after.heap, kept, queues)
 	b.target(ratio(after.resident, before.resident) <= 1.2, "resident: %.1f MiB before, %.1f MiB after (within 20 %%)", before.resident, after.resident)
 }

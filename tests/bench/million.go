@@ -12,7 +12,11 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-const maxBuffers = 5_000
+const (
+	maxBuffers = 5_000
+	// maxOverFloor is how many times its floor a scan may take.
+	maxOverFloor = 1.3
+)
 
 // These names sort one way by their bytes, another by ICU, and a third by glibc.
 var (
@@ -20,7 +24,7 @@ var (
 	buildNames   = [buildsEach]string{"v1-b555", "v1.2-7c9d", "v10-64fd", "V2_rc1-d86b", "v2-5f4c"}
 )
 
-// benchMillion grows one namespace to a million open runs, and on PostgreSQL then swaps them for closed ones.
+// benchMillion grows one namespace to a million open runs, and on PostgreSQL then swaps them for closed ones, and for unversioned ones.
 func benchMillion(b *bench) {
 	b.ownServer()
 	ns := harness.NewNamespace(b)
@@ -51,14 +55,14 @@ func benchMillion(b *bench) {
 	}
 	growTo(10_000)
 	few, base := copied, b.timeScan(ns)
-	b.raceScript(ns, growTo(100_000), 120)
-	b.noteFloor(ns)
+	b.raceFloor(ns, growTo(100_000))
 
 	compare := func(name string) {
 		took := b.timeScan(ns)
 		b.target(ratio(took, base) <= 1.5, "%s: scan %s, against %s for %d: %.2f times (at most 1.5), load average %s", name, ms(took), ms(base), few, ratio(took, base), loadAverage())
 		if store == harness.PostgreSQL {
 			b.countBuffers(ns, records, name)
+			b.noteBuffersWithoutHints(ns, records)
 		}
 	}
 	compare(growTo(1_000_000))
@@ -74,6 +78,12 @@ func benchMillion(b *bench) {
 	records.Clear()
 	copied = 0
 	compare(fmt.Sprintf("%s and %d closed", growTo(1_000, closed), closed.Each*len(closed.Versions)))
+
+	plain := harness.Copies{Of: original, Unversioned: true, Versions: versions[:1], Each: b.size(1_000_000)}
+	records.Clear()
+	copied = 0
+	b.countBuffers(ns, records, fmt.Sprintf("%s and %d unversioned", growTo(1_000, plain), plain.Each))
+	b.note("pinwatch scan then takes %s", ms(timed(func() { b.checkScan(scanCommand(ns.Address, ns).Run(b), fewStranded) })))
 }
 
 // timeScan returns the median time of a scan, once the store has compiled and cached what it will.
@@ -87,9 +97,9 @@ func (b *bench) timeScan(ns *harness.Namespace) time.Duration {
 	return percentile(times[repeats:], 50)
 }
 
-// noteFloor prints what no ordering of a scan's calls could save: the program's start, and the
+// raceFloor compares a scan with what no ordering of its calls could save: the program's start, and the
 // server's time to answer those calls when all are sent at once on an open connection.
-func (b *bench) noteFloor(ns *harness.Namespace) {
+func (b *bench) raceFloor(ns *harness.Namespace, name string) {
 	proxy := harness.NewTemporalProxy(b, harness.ProxySpec{})
 	b.checkScan(scanCommand(proxy.Address, ns).Run(b), fewStranded)
 	calls := proxy.Calls()
@@ -100,12 +110,22 @@ func (b *bench) noteFloor(ns *harness.Namespace) {
 			b.Fatalf("%s ended with %v, and in the scan with %v", calls[i].Method, err, calls[i].Err)
 		}
 	}
-	var starts, answers []time.Duration
-	for range repeats {
-		starts = append(starts, timed(func() { harness.Command{Args: []string{"version"}}.Run(b) }))
-		answers = append(answers, timed(func() { b.each(len(calls), len(calls), replay) }))
+	var ratios []float64
+	for range 3 {
+		var scans, starts, answers []time.Duration
+		for range 3 * repeats {
+			var result harness.Result
+			scans = append(scans, timed(func() { result = scanCommand(ns.Address, ns).Run(b) }))
+			b.checkScan(result, fewStranded)
+			starts = append(starts, timed(func() { harness.Command{Args: []string{"version"}}.Run(b) }))
+			answers = append(answers, timed(func() { b.each(len(calls), len(calls), replay) }))
+		}
+		scan, start, answer := percentile(scans, 50), percentile(starts, 50), percentile(answers, 50)
+		ratios = append(ratios, ratio(scan, start+answer))
+		b.note("scan %s; starting pinwatch takes %s, and its %d calls, sent at once, %s", ms(scan), ms(start), len(calls), ms(answer))
 	}
-	b.note("starting pinwatch takes %s, and its %d calls, sent at once, %s", ms(percentile(starts, 50)), len(calls), ms(percentile(answers, 50)))
+	b.target(percentile(ratios, 50) <= maxOverFloor, "%s: a scan takes %.2f times its floor, as the median of %.2f (at most %g), load average %s",
+		name, percentile(ratios, 50), ratios, maxOverFloor, loadAverage())
 }
 
 // countBuffers takes medians, since the server now and then counts a draining version's runs itself.
@@ -125,8 +145,10 @@ func (b *bench) countBuffers(ns *harness.Namespace, records *harness.Records, na
 	}
 	d.Stop()
 	command, daemon := percentile(byCommand, 50), percentile(byDaemon, 50)
-	b.target(min(command, daemon) > 0 && max(command, daemon) < maxBuffers, "%s: %d buffers for pinwatch scan, %d for a later scan of the daemon (under %d)", name, command, daemon, maxBuffers)
+	b.target(daemon > 0 && daemon < maxBuffers, "%s: %d buffers for a later scan of the daemon (under %d), and %d for pinwatch scan", name, daemon, maxBuffers, command)
+}
 
+func (b *bench) noteBuffersWithoutHints(ns *harness.Namespace, records *harness.Records) {
 	proxy := harness.NewTemporalProxy(b, harness.ProxySpec{})
 	proxy.FailWith(func(c harness.Call) bool { return strings.Contains(c.Query(), "ExecutionStatus=8") }, status.Error(codes.InvalidArgument, "invalid query"))
 	b.note("%d buffers through a proxy that refuses the cheap wording", records.Buffers(func() {

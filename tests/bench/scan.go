@@ -67,7 +67,7 @@ func benchScan(b *bench) {
 			bound := 3*healthyVersions + fewStranded
 			b.target(proxy.Count() <= bound, "%s: %d calls, %d of them visibility (at most %d)", name, proxy.Count(), proxy.Count(harness.Visibility), bound)
 			if runs == 10_000 {
-				b.raceScript(ns, name, 10)
+				b.raceScript(ns, name)
 			}
 		}
 	}
@@ -95,7 +95,8 @@ func (b *bench) populate(ns *harness.Namespace, each int, grouped bool) {
 }
 
 // raceScript times the scan and the script in turn, both straight at the server.
-func (b *bench) raceScript(ns *harness.Namespace, name string, want float64) {
+func (b *bench) raceScript(ns *harness.Namespace, name string) {
+	const want = 10.0
 	var scans, scripts []time.Duration
 	for range repeats {
 		var result harness.Result

@@ -20,6 +20,8 @@ type Copies struct {
 	Versions []Version
 	Each     int
 	Closed   bool
+	// Unversioned makes them runs that plain workers have begun, on a queue of their own. Only PostgreSQL takes those.
+	Unversioned bool
 }
 
 // Records is the visibility store of a stack, for a program that has the server to itself.
@@ -135,18 +137,26 @@ func (db database) copyRecords(c Copies, first, from, to int) error {
 	if c.Closed {
 		status, closeTime = "2", "start_time+after"
 	}
+	queue, due, inherited := "task_queue", "execution_time", "search_attributes"
+	if c.Unversioned {
+		queue, due, inherited = "'plain'", "start_time", "'{}'::jsonb"
+	}
 	var attributes []map[string]any
 	for _, v := range c.Versions[from/c.Each : (to-1)/c.Each+1] {
-		attributes = append(attributes, versionAttributes(v))
+		if c.Unversioned {
+			attributes = append(attributes, map[string]any{"BuildIds": []string{"unversioned"}})
+		} else {
+			attributes = append(attributes, versionAttributes(v))
+		}
 	}
 	return db.exec(fmt.Sprintf(`WITH original AS MATERIALIZED (SELECT * FROM executions_visibility WHERE run_id=%s LIMIT 1)
 		INSERT INTO executions_visibility (namespace_id, run_id, workflow_id, root_run_id, root_workflow_id,
 			start_time, execution_time, status, close_time, workflow_type_name, memo, encoding, task_queue, search_attributes)
-		SELECT namespace_id, id, 'copy-'||n, id, 'copy-'||n, start_time+after, execution_time+after, %s, %s,
-			workflow_type_name, memo, encoding, task_queue, search_attributes||(%s::jsonb->(place/%d-%d))
+		SELECT namespace_id, id, 'copy-'||n, id, 'copy-'||n, start_time+after, %s+after, %s, %s,
+			workflow_type_name, memo, encoding, %s, %s||(%s::jsonb->(place/%d-%d))
 		FROM original, generate_series(%d, %d) place, LATERAL (SELECT place+%d n) numbered,
 			LATERAL (SELECT '%s'||lpad(n::text, 12, '0') id, (n+1)*interval '%d microseconds' after) named`,
-		quote(c.Of.RunID), status, closeTime, quote(string(sure(json.Marshal(attributes)))), c.Each, from/c.Each,
+		quote(c.Of.RunID), due, status, closeTime, queue, inherited, quote(string(sure(json.Marshal(attributes)))), c.Each, from/c.Each,
 		from, to-1, first, copyPrefix, copyInterval.Microseconds()))
 }
 
