@@ -8,14 +8,19 @@ import (
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
-// maxAhead keeps a version that the listing finds from waiting long behind those that were guessed.
-const maxAhead = 2 * parallelism
+const (
+	// maxAhead keeps a version that the listing finds from waiting for the rate limit behind those that were guessed.
+	maxAhead = 5 * parallelism / 2
+	// aheadAtOnce leaves it room among the calls under way.
+	aheadAtOnce = parallelism - 2
+)
 
 // ahead describes the first few versions that a scan is sure to check, while it is still listing the rest.
 // It judges nothing: each answer, or failure, waits for the version's check.
 type ahead struct {
 	calls   sync.WaitGroup
 	answers map[incident.Version]func() description
+	slots   chan struct{}
 }
 
 type description struct {
@@ -30,14 +35,26 @@ func startAhead[T any](a *ahead, call func() T) (answer func() T) {
 	return answer
 }
 
+// describeDeploymentsAhead is for a first scan, whose listing of pinned runs waits for their versions.
+func (s *scan) describeDeploymentsAhead(ctx context.Context) {
+	for name := range s.deployments {
+		if len(s.deployments) <= fewDeployments {
+			s.ahead.calls.Go(func() { _, _ = s.observer.Deployment(ctx, name) })
+		}
+	}
+}
+
 // describeAhead must not be called once the checks have started.
 func (s *scan) describeAhead(ctx context.Context, versions []incident.Version) {
 	if s.ahead.answers == nil {
 		s.ahead.answers = map[incident.Version]func() description{}
+		s.ahead.slots = make(chan struct{}, aheadAtOnce)
 	}
 	for _, v := range versions {
 		if len(s.ahead.answers) < maxAhead && s.ahead.answers[v] == nil && s.covered(v.Deployment) {
 			s.ahead.answers[v] = startAhead(&s.ahead, func() description {
+				s.ahead.slots <- struct{}{}
+				defer func() { <-s.ahead.slots }()
 				info, err := s.client.DescribeVersionBacklogs(ctx, v)
 				return description{info, err}
 			})

@@ -25,10 +25,13 @@ const (
 // listDeployments goes by the listing alone once the daemon is primed: it resolves nothing on one scan.
 func (s *scan) listDeployments(ctx context.Context) {
 	s.deployments = map[string]*temporal.Deployment{}
+	if !s.memory.primed {
+		s.ahead.calls.Go(func() { s.client.LearnServer(ctx) })
+	}
 	listed, err := s.client.ListDeployments(ctx)
 	s.addDeployments(listed)
 	if err == nil && !s.memory.primed {
-		s.describeAhead(ctx, s.routed())
+		s.describeDeploymentsAhead(ctx)
 		listed, err = s.client.LeftOut(ctx, listed)
 		s.addDeployments(listed)
 	}

@@ -23,6 +23,13 @@ const (
 	managedMinor = math.MaxInt
 )
 
+// LearnServer asks what later calls would otherwise wait for: the server's version, and its kind of store. They report any failure.
+func (c *Client) LearnServer(ctx context.Context) {
+	if _, err := c.minor(ctx); err == nil {
+		_, _ = c.onSQL(ctx)
+	}
+}
+
 // before130 reports whether the server may be older than 1.30.
 func (c *Client) before130(ctx context.Context) (bool, error) {
 	minor, err := c.minor(ctx)
