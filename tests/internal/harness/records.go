@@ -20,7 +20,7 @@ type Copies struct {
 	Versions []Version
 	Each     int
 	Closed   bool
-	// Unversioned makes them runs that plain workers have begun, on a queue of their own. Only PostgreSQL takes those.
+	// Unversioned makes them runs that plain workers began a day ago, on a queue of their own. Only PostgreSQL takes those.
 	Unversioned bool
 }
 
@@ -139,7 +139,7 @@ func (db database) copyRecords(c Copies, first, from, to int) error {
 	}
 	queue, due, inherited := "task_queue", "execution_time", "search_attributes"
 	if c.Unversioned {
-		queue, due, inherited = "'plain'", "start_time", "'{}'::jsonb"
+		queue, due, inherited = "'plain'", "start_time-interval '1 day'", "'{}'::jsonb"
 	}
 	var attributes []map[string]any
 	for _, v := range c.Versions[from/c.Each : (to-1)/c.Each+1] {
