@@ -109,7 +109,8 @@ func (s *scan) rememberLikely(ctx context.Context, candidates []incident.Version
 		if s.observer.Described(v) {
 			// A routed version is kept for the scan after its replacement.
 			info, _ := s.observer.Version(ctx, v)
-			keep = s.hasPinnedFinding(v) || (info != nil && !info.Drained && (hadRuns || info.Draining || info.Current || info.Ramping))
+			hasFinding := slices.ContainsFunc(s.result.Findings, func(f incident.Finding) bool { return f.Version == v })
+			keep = hasFinding || (info != nil && !info.Drained && (hadRuns || info.Draining || info.Current || info.Ramping))
 		}
 		if keep {
 			likely[v] = true

@@ -62,12 +62,27 @@ func (s *scan) findLosing(ctx context.Context) map[incident.Queue]bool {
 	return queues
 }
 
+// noteActivitiesInVain remembers work that came when the queue had long been unserved. On a queue
+// of one pod's own, the activities that time out as that pod dies are no outage.
+func (s *scan) noteActivitiesInVain(p post, b temporal.Backlog, served time.Time) {
+	isFresh := b.Count > 0 && !b.MayBeOlder(s.Grace) && time.Now().Add(-b.Age).Sub(served) > s.Grace
+	if p.queue.Type == incident.ActivityQueue && (b.Added || isFresh) {
+		s.memory.sentInVain.note(p, time.Now())
+	}
+}
+
+// awaitsLosses reports whether such work may have timed out since the last scan.
+func (s *scan) awaitsLosses(p post) bool {
+	sent := s.memory.sentInVain.note(p, time.Time{})
+	return !sent.IsZero() && sent.Add(s.Grace).After(s.memory.lastComplete)
+}
+
 // lostRuns returns a sample of the new runs that a queue has lost, the latest first.
-func (s *scan) lostRuns(ctx context.Context, p post, getsNewWork, known bool) (lost []temporal.Lost, err error) {
-	if p.queue.Type != incident.WorkflowQueue || !getsNewWork || (!known && !s.losing()[p.queue]) {
+func (s *scan) lostRuns(ctx context.Context, selected temporal.Losses, known bool) (lost []temporal.Lost, err error) {
+	if selected.Queue.Type != incident.WorkflowQueue || (!known && !s.losing()[selected.Queue]) {
 		return nil, nil
 	}
-	err = s.client.EachLost(ctx, p.queue, time.Now().Add(-p.lossMemory()), func(l temporal.Lost) error {
+	err = s.client.EachLost(ctx, selected, func(l temporal.Lost) error {
 		if lost = append(lost, l); len(lost) == s.lossSample() {
 			return temporal.ErrStop
 		}
@@ -78,16 +93,16 @@ func (s *scan) lostRuns(ctx context.Context, p post, getsNewWork, known bool) (l
 
 func (s *scan) lossSample() int { return max(s.Sample, DefaultSample) }
 
-// lossesSince leaves out the losses of an earlier outage, which workers have ended since.
-func (s *scan) lossesSince(ctx context.Context, p post, lost []temporal.Lost, served time.Time) (l losses, err error) {
-	after := temporal.Latest(served, time.Now().Add(-p.lossMemory()))
+// lossesAmong leaves out the losses of an earlier outage, which workers have ended since.
+func (s *scan) lossesAmong(ctx context.Context, lost []temporal.Lost, selected temporal.Losses) (l losses, err error) {
+	after := selected.Since
 	for _, run := range slices.DeleteFunc(lost, func(run temporal.Lost) bool { return !run.At.After(after) }) {
 		run.State = incident.Lost
 		l.add(losses{sample: []incident.Run{run.Run}, count: 1, since: after})
 	}
-	if p.queue.Type == incident.WorkflowQueue && len(l.sample) == s.lossSample() {
+	if selected.Queue.Type == incident.WorkflowQueue && len(l.sample) == s.lossSample() {
 		var all int64
-		all, err = s.client.CountLost(ctx, p.queue, after)
+		all, err = s.client.CountLost(ctx, selected)
 		l.count = max(l.count, all)
 	}
 	return l, err
@@ -99,7 +114,13 @@ func eachLost(ctx context.Context, client *temporal.Client, f incident.Finding, 
 		if f.Lost == 0 || q.Type != incident.WorkflowQueue {
 			continue
 		}
-		err := client.EachLost(ctx, q, f.LostSince, func(run temporal.Lost) error {
+		queue, err := client.DescribePollers(ctx, q)
+		if err != nil {
+			return err
+		}
+		workers := post{f.Version, q}.workers()
+		selected := temporal.Losses{Version: workers, Queue: q, GetsNewWork: f.BuildID == "" || slices.Contains(queue.Routes, workers), Since: f.LostSince}
+		err = client.EachLost(ctx, selected, func(run temporal.Lost) error {
 			if listed[run.RunID] {
 				return nil
 			}

@@ -30,9 +30,8 @@ type memory struct {
 	unlisted rotation[string]
 	// likely are the versions that will probably have pinned runs in the next scan.
 	likely map[incident.Version]bool
-	// unserved are the queues on which work was last found to wait.
-	unserved map[incident.Version][]incident.Queue
-	served   lastServed
+	// served is when workers were last seen, which the server can forget in seconds. sentInVain is when work was last seen to come with none there.
+	served, sentInVain latestTimes
 	// catalogs is keyed by deployment.
 	catalogs map[string]catalog
 	queues   map[vacancy]knownQueue
@@ -45,32 +44,23 @@ func (m *memory) limit(perScan int) int {
 	return math.MaxInt
 }
 
-// take takes in a scan. Only a complete one shows that a wait has ended.
+// take takes in a scan.
 func (m *memory) take(result incident.Scan) {
 	if result.Err == nil {
 		m.primed, m.lastComplete = true, result.Started
 	}
 	m.served.forgetBefore(result.Started.Add(-versionLossMemory))
-	if result.Err == nil || m.unserved == nil {
-		m.unserved = map[incident.Version][]incident.Queue{}
-	}
-	for _, f := range result.Findings {
-		for _, q := range f.Queues {
-			if !slices.Contains(m.unserved[f.Version], q) {
-				m.unserved[f.Version] = append(m.unserved[f.Version], q)
-			}
-		}
-	}
+	m.sentInVain.forgetBefore(result.Started.Add(-versionLossMemory))
 }
 
-// lastServed outlasts the server's own memory of workers, which can be seconds.
-type lastServed struct {
+// latestTimes keeps the latest of the times that it is given for each post.
+type latestTimes struct {
 	mu    sync.Mutex
 	times map[post]time.Time
 }
 
-// note takes a sign of workers, which may be zero, and returns the latest.
-func (l *lastServed) note(p post, at time.Time) time.Time {
+// note takes a time, which may be zero, and returns the latest.
+func (l *latestTimes) note(p post, at time.Time) time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.times == nil {
@@ -82,7 +72,7 @@ func (l *lastServed) note(p post, at time.Time) time.Time {
 	return l.times[p]
 }
 
-func (l *lastServed) forgetBefore(t time.Time) {
+func (l *latestTimes) forgetBefore(t time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.times, func(_ post, at time.Time) bool { return at.Before(t) })

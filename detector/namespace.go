@@ -78,7 +78,7 @@ func (s *Scheduler) scan(ctx context.Context, namespaceID string, n *namespace) 
 	if s.options.Watched != nil {
 		watched = s.options.Watched(namespaceID)
 	}
-	var unresolved []incident.Vacated
+	var unresolved []incident.Finding
 	if s.options.Unresolved != nil {
 		unresolved = s.options.Unresolved(namespaceID)
 	}

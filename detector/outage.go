@@ -61,22 +61,27 @@ func (p post) workers() incident.Version {
 	return p.version
 }
 
-// hadFinding reports whether the last scan, or an open incident, has the queue as unserved.
+// routing says whether a post gets the queue's new work, and if that is known, since when. Earlier losses were another's.
+type routing struct {
+	getsNewWork bool
+	since       time.Time
+}
+
+// hadFinding reports whether an open incident has the queue as unserved.
 func (s *scan) hadFinding(p post) bool {
-	return slices.Contains(s.memory.unserved[p.version], p.queue) ||
-		slices.ContainsFunc(s.unresolved, func(v incident.Vacated) bool { return v.Queue == p.queue })
+	return slices.ContainsFunc(s.unresolved, func(f incident.Finding) bool { return f.Version == p.version && slices.Contains(f.Queues, p.queue) })
 }
 
 // isWorthALook reports whether a queue may lack workers, by what is known without a call.
 // A backlog is an estimate, so it alone does not show that an outage has ended.
 func (s *scan) isWorthALook(p post, b temporal.Backlog) bool {
 	untaken := !b.Taken && (b.Count > 0 || b.Added)
-	return untaken || b.MayBeOlder(min(s.Grace, behindTime)) || s.hadFinding(p) || s.losing()[p.queue]
+	return untaken || b.MayBeOlder(min(s.Grace, behindTime)) || s.hadFinding(p) || s.losing()[p.queue] || s.awaitsLosses(p)
 }
 
 // outageAt returns the queue as an outage if nobody has served it for the grace period, and work has waited that long or has been lost.
-// Backlog is that of the version's work, and getsNewWork says that it includes what is not pinned.
-func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, getsNewWork bool) (outage, error) {
+// Backlog is that of the version's work.
+func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, r routing) (outage, error) {
 	queue, err := s.observer.Queue(ctx, p.queue)
 	if err != nil {
 		return outage{}, err
@@ -97,9 +102,10 @@ func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, g
 
 	o := outage{queues: []incident.Queue{p.queue}, backlog: backlog}
 	waits := backlog.MayBeOlder(s.Grace)
-	lost, err := s.lostRuns(ctx, p, getsNewWork, known)
-	// On a queue of one pod's own, the activities that time out when that pod dies are no outage.
-	mayLoseActivities := p.queue.Type == incident.ActivityQueue && (backlog.Added || known)
+	selected := temporal.Losses{Version: p.workers(), Queue: p.queue, GetsNewWork: r.getsNewWork, Since: temporal.Latest(r.since, time.Now().Add(-p.lossMemory()))}
+	lost, err := s.lostRuns(ctx, selected, known)
+	s.noteActivitiesInVain(p, backlog, served)
+	mayLoseActivities := p.queue.Type == incident.ActivityQueue && (known || s.awaitsLosses(p))
 	mayBeForgotten := waits && !known && served.IsZero() && s.Grace > s.client.PollerMemory()
 	if len(lost) > 0 || mayLoseActivities || mayBeForgotten {
 		past := s.readPast(ctx, p, queue, &o)
@@ -110,7 +116,8 @@ func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, g
 		return outage{}, err
 	}
 	if err == nil {
-		o.losses, err = s.lossesSince(ctx, p, lost, served)
+		selected.Since = temporal.Latest(selected.Since, served)
+		o.losses, err = s.lossesAmong(ctx, lost, selected)
 	}
 	if !waits && !known && o.losses.count == 0 {
 		return outage{}, err

@@ -29,7 +29,9 @@ func (s *scan) findRefused(ctx context.Context, v incident.Version, info *tempor
 			}
 		}
 	}
-	if len(refused) == 0 && len(names) < s.QueueLimit {
+	// A count above the default shows that the limit has been raised.
+	atLimit := len(names) == s.QueueLimit || (len(names) > s.QueueLimit && s.QueueLimit != incident.DefaultLimits.Queues)
+	if len(refused) == 0 && !atLimit {
 		return nil
 	}
 

@@ -53,11 +53,12 @@ func (s *scan) checkReplay(ctx context.Context, marked markedRuns) {
 		var last *replayFailures
 		bugs := 0
 		for _, e := range described {
+			if e != nil && e.KeepsFailing && !e.FailsReplay && !e.ChangedBuild() {
+				bugs++
+				continue
+			}
 			p, found, judgeErr := s.problemOf(ctx, e, nil, func(p verdict.Problem) bool { return p.Kind == incident.ReplayFailing })
 			if err = errors.Join(err, judgeErr); !found || !s.covered(p.Deployment) {
-				if e != nil && e.KeepsFailing && !e.FailsReplay {
-					bugs++
-				}
 				continue
 			}
 			if failing[p.Version] == nil {

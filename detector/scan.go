@@ -58,8 +58,8 @@ type scan struct {
 	watched []incident.Version
 	// expected are the deployments that Kubernetes has.
 	expected []string
-	// unresolved are the queues of open incidents.
-	unresolved []incident.Vacated
+	// unresolved are the findings of open incidents about queues.
+	unresolved []incident.Finding
 	memory     *memory
 	observer   *verdict.Observer
 	// early may be nil. It is given findings before the scan ends, and newFinding says that there are some.

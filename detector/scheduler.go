@@ -48,8 +48,8 @@ type SchedulerOptions struct {
 	Targets func() []Target
 	// Watched, if set, returns the versions to answer for in Scan.Settled.
 	Watched func(namespaceID string) []incident.Version
-	// Unresolved, if set, returns the queues of open incidents. Every scan looks at them.
-	Unresolved func(namespaceID string) []incident.Vacated
+	// Unresolved, if set, returns the findings of open incidents about queues. Every scan looks at those.
+	Unresolved func(namespaceID string) []incident.Finding
 	// Report is given each scan that shutdown did not cut short.
 	Report func(context.Context, incident.Scan)
 	// Completed, if set, follows the Report of a complete scan, with its client and what it covered.

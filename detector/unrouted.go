@@ -81,7 +81,7 @@ func (s *scan) checkVacancy(ctx context.Context, k vacancy) (deployment string, 
 	case served && !s.memory.queues[k].live:
 		delete(s.memory.queues, k)
 	case !served && s.isWorthALook(p, backlog):
-		o, err = s.outageAt(ctx, p, backlog, true)
+		o, err = s.outageAt(ctx, p, backlog, routing{true, s.memory.queues[k].since})
 		o.suspects = s.leads[k.queue].suspects
 	}
 	if !o.backlog.MayBeOlder(s.Grace) && o.losses.count == 0 {

@@ -86,11 +86,13 @@ func (s *scan) vacancies() (all, urgent []vacancy) {
 		chosen[k.queue] = k
 	}
 	pressing := map[incident.Queue]bool{}
-	for _, v := range s.unresolved {
-		if _, known := chosen[v.Queue]; !known {
-			chosen[v.Queue] = vacancy{v.Deployment, v.Queue}
+	for _, f := range s.unresolved {
+		for _, q := range f.Queues {
+			if _, known := chosen[q]; !known && f.Kind == incident.DeadRouting {
+				chosen[q] = vacancy{f.Deployment, q}
+			}
+			pressing[q] = pressing[q] || f.Kind == incident.DeadRouting
 		}
-		pressing[v.Queue] = true
 	}
 	for q, l := range s.leads {
 		k, known := chosen[q]

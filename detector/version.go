@@ -62,7 +62,9 @@ func (s *scan) checkServed(ctx context.Context, v incident.Version, info *tempor
 			return false, err
 		}
 		unpolled.add(o)
-		if getsNewWork && (o.backlog.MayBeOlder(s.Grace) || o.losses.count > 0) {
+		// A run that starts pinned to it is new work too.
+		losesNewWork := o.losses.count > 0 && (getsNewWork || q.Type == incident.WorkflowQueue)
+		if losesNewWork || (getsNewWork && o.backlog.MayBeOlder(s.Grace)) {
 			routed.add(o)
 		}
 	}
@@ -119,7 +121,7 @@ func (s *scan) checkQueue(ctx context.Context, p post, info *temporal.VersionInf
 			}
 		}
 	}
-	o, err = s.outageAt(ctx, p, backlog, getsNewWork)
+	o, err = s.outageAt(ctx, p, backlog, routing{getsNewWork, info.Activated})
 	return o, getsNewWork, err
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -97,4 +98,54 @@ func TestScanFindsWorkOnADeletedDeploymentsQueueWithNoFlag(t *testing.T) {
 	ns.Terminate(upgrading...)
 	fresh := ns.StartRun(harness.RunSpec{Queue: v1.Queue()})
 	assert.Equal(t, []harness.Execution{fresh}, scanUntil(t, ns, 1)[0].executions())
+}
+
+func TestScanHoldsLostRunsAgainstTheVersionThatShouldHaveRunThem(t *testing.T) {
+	t.Parallel()
+	ns, v1, v2 := harness.NewNamespace(t), crawlerBuild("v1"), crawlerBuild("v2")
+	worker := ns.StartCurrent(v1)
+	ns.StartPinned(v1, 1)
+	worker.Stop()
+	ns.WaitClosed(ns.Launch(harness.RunSpec{Queue: v1.Queue(), Timeout: 2 * time.Second})...)
+	ns.StartCurrent(v2).Stop()
+	ns.WaitNoPollers(v2)
+	require.Empty(t, scanFindings(t, ns, "--grace", "1s"), "v2 has only scaled to zero, and v1 gets no new work")
+
+	lost := ns.Launch(harness.RunSpec{Version: v1, Override: true, Timeout: 2 * time.Second})
+	ns.WaitClosed(lost...)
+
+	found := scanUntil(t, ns, 1, "--all")[0]
+	assert.Equal(t, []any{"DeadRouting", "v1", 1, lost}, []any{found.Kind, found.BuildID, found.Lost, found.executions()})
+	assert.Contains(t, explainJSON(t, ns, 0, lost[0]).Summary, "No worker completed its first task")
+}
+
+func TestDaemonScanFindsABurstOfActivitiesThatHasTimedOutAndRemembersIt(t *testing.T) {
+	t.Parallel()
+	f, proxy := viaProxy(t)
+	ns, v1 := f.Temporal, crawlerBuild("v1")
+	ns.StartWorker(harness.WorkerSpec{Version: v1, NoActivities: true})
+	worker := ns.StartWorker(harness.WorkerSpec{Version: v1, NoWorkflows: true})
+	ns.SetCurrent(v1)
+	worker.Stop()
+	harness.Eventually(t, "the activity's poller to expire", func() bool { return versionsJSON(t, 0, ns.Address, ns).of(t, "v1").Workers == "partial" })
+	// With timeouts of minutes, the burst has left the server's rate of tasks before any is lost.
+	harness.EditReplies(proxy, func(_ harness.Call, r *workflowservice.DescribeWorkerDeploymentVersionResponse) {
+		for _, q := range r.GetVersionTaskQueues() {
+			if q.GetStats() != nil {
+				q.Stats.TasksAddRate = 0
+			}
+		}
+	})
+	d := f.StartDaemon(harness.TargetConfig(proxy.Address, ns.Name))
+	d.WaitScan(ns.Name)
+
+	ns.WaitClosed(ns.Launch(harness.RunSpec{Version: v1, Count: 2, Steps: []harness.Step{harness.RunPatientActivity}})...)
+
+	d.WaitMetric(2, "pinwatch_stranded_executions", "kind", "DeadRouting")
+	(&alertRig{Fixture: f, t: t}).waitStored(d.WaitEvent("StrandedExecutionsDetected").Int("revision"), "log")
+	d.Restart()
+	for range 3 {
+		d.WaitScan(ns.Name)
+	}
+	assert.Empty(t, d.Events("StrandedExecutionsResolved"))
 }

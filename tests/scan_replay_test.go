@@ -103,6 +103,8 @@ func TestScanFindsRunsWhoseTypeARollbackLacks(t *testing.T) {
 	ns.StartCurrent(buggy)
 	crowd := ns.StartRuns(harness.RunSpec{Version: buggy, Count: 101})
 	ns.Signal(harness.Panic, crowd...)
+	// No build has run this one, although it has a version from its start.
+	crowd = append(crowd, ns.StartRun(harness.RunSpec{Version: buggy, Override: true, Steps: []harness.Step{harness.Panic}}))
 	ns.SetCurrent(v1)
 
 	ns.Signal(harness.Nudge, runs[0])

@@ -32,7 +32,7 @@ func (p *planner) forRouting() {
 		}
 	case p.BuildID != "":
 		p.bringWorkersBack()
-		if p.UnversionedWorkers {
+		if p.UnversionedWorkers && p.CurrentBuildID == "" {
 			p.route("Or route new work to the unversioned workers that poll", "set-current-version", "--unversioned")
 		}
 	case p.CurrentBuildID != "":

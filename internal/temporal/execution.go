@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	commonpb "go.temporal.io/api/common/v1"
@@ -95,7 +96,7 @@ type Execution struct {
 	InTransition bool
 	// KeepsFailing is set once Temporal has marked the workflow task as failing, and FailsReplay if that is as non-deterministic.
 	KeepsFailing, FailsReplay bool
-	// Begun says that a worker has completed a task of it.
+	// Begun says that a worker has completed a task of it, or of the run that it took its version from.
 	Begun bool
 	// Stall is nil until ReadStall has set it.
 	Stall *Stall
@@ -185,7 +186,6 @@ func (c *Client) DescribeRun(ctx context.Context, workflowID, runID string) (*Ex
 	info := resp.GetWorkflowExecutionInfo()
 	e := &Execution{Run: runOf(info), Status: Status(info.GetStatus().String())}
 	e.KeepsFailing, e.FailsReplay = marksOf(info)
-	e.Begun = len(info.GetAutoResetPoints().GetPoints()) > 0 || info.GetSearchAttributes().GetIndexedFields()["BuildIds"] != nil
 	e.Starts, e.Closed = timeOf(info.GetExecutionTime()), timeOf(info.GetCloseTime())
 	e.RunTimesOut, e.WorkflowTimesOut = timeOf(resp.GetWorkflowExtendedInfo().GetRunExpirationTime()), timeOf(resp.GetWorkflowExtendedInfo().GetExecutionExpirationTime())
 	e.RootID = rootOf(info)
@@ -194,6 +194,8 @@ func (c *Client) DescribeRun(ctx context.Context, workflowID, runID string) (*Ex
 		e.NexusOperations = append(e.NexusOperations, nexusOperationOf(operation))
 	}
 	e.readVersioning(info.GetVersioningInfo())
+	builds, _ := searchAttribute[[]string](info, "BuildIds") // A run that starts pinned has its pin there from the start.
+	e.Begun = e.LastVersion != (incident.Version{}) || slices.ContainsFunc(builds, func(id string) bool { return !strings.HasPrefix(id, "pinned:") })
 	e.readTasks(resp)
 	for _, child := range resp.GetPendingChildren() {
 		e.Children = append(e.Children, incident.Run{WorkflowID: child.GetWorkflowId(), RunID: child.GetRunId()})

@@ -2,6 +2,7 @@ package temporal
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -13,13 +14,29 @@ type Lost struct {
 	At time.Time
 }
 
-// lostRuns timed out with no task completed. Both the status and the time fit one index of a SQL store.
+// lostRuns timed out with no task completed, which takes five events. Both the status and the time fit one index of a SQL store.
 func lostRuns(since time.Time) query {
-	return query{plain: `ExecutionStatus="TimedOut" AND ` + closedAfter(since) + " AND " + hasNotBegun}
+	return query{plain: `ExecutionStatus="TimedOut" AND ` + closedAfter(since) + " AND (" + hasNotBegun + " OR HistoryLength<5)"}
 }
 
-func lostOn(q incident.Queue, since time.Time) query {
-	return lostRuns(since).and(onQueues([]incident.Queue{q}))
+// Losses selects the runs that a version's workers, or unversioned ones, should have begun on a workflow queue.
+type Losses struct {
+	incident.Version
+	Queue incident.Queue
+	// GetsNewWork adds the runs that are not pinned to those that started pinned to the version.
+	GetsNewWork bool
+	Since       time.Time
+}
+
+func (l Losses) query() query {
+	var whose []string
+	if l.GetsNewWork {
+		whose = append(whose, isNotPinned)
+	}
+	if l.BuildID != "" {
+		whose = append(whose, "("+isPinned+" AND "+onVersion(l.Version)+")")
+	}
+	return lostRuns(l.Since).and(onQueues([]incident.Queue{l.Queue})).and("(" + strings.Join(whose, " OR ") + ")")
 }
 
 // LosingQueues returns the workflow queues on which a run has been lost since then. With an error it returns those found so far.
@@ -31,11 +48,11 @@ func (c *Client) LosingQueues(ctx context.Context, since time.Time) (map[inciden
 	return queues, err
 }
 
-// EachLost streams the runs that a workflow queue has lost since then, the latest first.
-func (c *Client) EachLost(ctx context.Context, q incident.Queue, since time.Time, each func(Lost) error) error {
-	return (&asker{Client: c, plain: true}).each(ctx, lostOn(q, since), smallPage, func(r row) error {
+// EachLost streams the runs, the latest first.
+func (c *Client) EachLost(ctx context.Context, l Losses, each func(Lost) error) error {
+	return (&asker{Client: c, plain: true}).each(ctx, l.query(), smallPage, func(r row) error {
 		// A cron chain can time out between two firings.
-		if r.TaskQueue != q.Name || r.due.After(r.closed) {
+		if r.TaskQueue != l.Queue.Name || r.due.After(r.closed) {
 			return nil
 		}
 		return each(Lost{r.Run, r.closed})
@@ -43,9 +60,9 @@ func (c *Client) EachLost(ctx context.Context, q incident.Queue, since time.Time
 }
 
 // CountLost counts them. It is 0 for a name that no query can match.
-func (c *Client) CountLost(ctx context.Context, q incident.Queue, since time.Time) (int64, error) {
-	if !matchable(q.Name) {
+func (c *Client) CountLost(ctx context.Context, l Losses) (int64, error) {
+	if !matchable(l.Queue.Name) {
 		return 0, nil
 	}
-	return (&asker{Client: c, plain: true}).count(ctx, lostOn(q, since))
+	return (&asker{Client: c, plain: true}).count(ctx, l.query())
 }

@@ -22,8 +22,9 @@ const (
 	isRunning     = `ExecutionStatus="Running"`
 	isClosed      = "CloseTime IS NOT NULL"
 	isPinned      = behaviorAttribute + `="Pinned"`
+	isNotPinned   = "(" + behaviorAttribute + " IS NULL OR " + behaviorAttribute + `!="Pinned")`
 	isAutoUpgrade = behaviorAttribute + `="AutoUpgrade"`
-	// A run gets its BuildIds when it first completes a task.
+	// A run gets its BuildIds when it first completes a task, unless it starts pinned.
 	hasBegun, hasNotBegun = "BuildIds IS NOT NULL", "BuildIds IS NULL"
 	// openStatus is Running or Paused, by number since 1.29 refuses the second name. Unlike isOpen, it fits a SQL index.
 	openStatus = "(ExecutionStatus=1 OR ExecutionStatus=8)"

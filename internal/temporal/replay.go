@@ -27,6 +27,11 @@ func marksOf(info *workflowpb.WorkflowExecutionInfo) (keepsFailing, failsReplay 
 	return len(problems) > 0, slices.Contains(problems, nonDeterministic)
 }
 
+// hasPlainBug is true of a marked run that is known to fail on the only build that has run it, and not in replay.
+func (r row) hasPlainBug() bool {
+	return !r.failsReplay && r.behavior == "Pinned" && slices.Equal(r.visited, []string{r.spelling})
+}
+
 // ReplayFailures are the runs, marked as failing their workflow task, that visibility has on one version.
 // For a run that is not pinned, that is the last version which could run it.
 type ReplayFailures struct {
@@ -71,7 +76,7 @@ func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailur
 	if code(err) == codes.InvalidArgument {
 		return nil, ErrNoReportedProblems
 	} else if err != nil || len(next) == 0 {
-		for _, r := range rows {
+		for _, r := range slices.DeleteFunc(rows, row.hasPlainBug) {
 			groups = append(groups, &ReplayFailures{Version: r.version(), Sample: []incident.Run{r.Run}, Count: 1})
 		}
 		return groups, err
@@ -90,6 +95,7 @@ func (c *Client) ListReplayFailures(ctx context.Context) (groups []*ReplayFailur
 // groupByVersion makes another listing, and a count, for each version whose runs fill a page.
 func (a *asker) groupByVersion(ctx context.Context, marked string) (groups []*ReplayFailures, err error) {
 	var spellings []string
+	mixed := map[string]bool{}
 	for q := marked; ; q = marked + " AND " + otherThan(spellings) {
 		rows, next, err := a.page(ctx, query{plain: q}, smallPage, nil)
 		if err != nil {
@@ -101,7 +107,9 @@ func (a *asker) groupByVersion(ctx context.Context, marked string) (groups []*Re
 			if i < 0 {
 				i, spellings, groups = len(groups), append(spellings, r.spelling), append(groups, &ReplayFailures{Version: r.version()})
 			}
-			if i >= known {
+			if r.hasPlainBug() {
+				mixed[r.spelling] = true
+			} else if i >= known {
 				groups[i].Sample = append(groups[i].Sample, r.Run)
 				groups[i].Count++
 			}
@@ -110,7 +118,7 @@ func (a *asker) groupByVersion(ctx context.Context, marked string) (groups []*Re
 			return groups, nil
 		}
 		for i := known; i < len(groups); i++ {
-			if !matchable(spellings[i]) {
+			if !matchable(spellings[i]) || mixed[spellings[i]] {
 				continue
 			}
 			n, err := a.count(ctx, query{plain: marked + " AND " + versionAttribute + "=" + literal(spellings[i])})

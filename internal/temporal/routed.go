@@ -23,8 +23,7 @@ func onQueues(queues []incident.Queue) string {
 // RoutedQuery selects the running workflows of those queues that are not
 // pinned, whether or not a task of theirs is waiting.
 func RoutedQuery(queues []incident.Queue) string {
-	notPinned := "(" + behaviorAttribute + " IS NULL OR " + behaviorAttribute + `!="Pinned")`
-	return query{precise: isRunning}.and(onQueues(queues)).and(notPinned).precise
+	return query{precise: isRunning}.and(onQueues(queues)).and(isNotPinned).precise
 }
 
 // ListRouted streams the open runs that may have new work waiting on the

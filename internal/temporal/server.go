@@ -23,10 +23,13 @@ const (
 	managedMinor = math.MaxInt
 )
 
-// LearnServer asks what later calls would otherwise wait for: the server's version, and its kind of store. They report any failure.
+// LearnServer asks what later calls would otherwise wait for: the server's version, its kind of store, and an index's mapping. They report any failure.
 func (c *Client) LearnServer(ctx context.Context) {
-	if _, err := c.minor(ctx); err == nil {
-		_, _ = c.onSQL(ctx)
+	if _, err := c.minor(ctx); err != nil {
+		return
+	}
+	if sql, err := c.onSQL(ctx); err == nil && !sql {
+		_ = c.checkMapping(ctx)
 	}
 }
 

@@ -28,6 +28,8 @@ type VersionInfo struct {
 	Draining, Drained bool
 	// Deactivated is when it last stopped getting new work, or zero.
 	Created, Deactivated time.Time
+	// Activated is since when it has been current or ramping, or zero.
+	Activated time.Time
 	// ServerlessTypes are the types of queue for which Temporal starts the workers.
 	ServerlessTypes []incident.QueueType
 }
@@ -86,7 +88,8 @@ func (c *Client) describeVersion(ctx context.Context, v incident.Version, stats 
 		Backlogs: map[incident.Queue]Backlog{}, ServerlessTypes: serverlessTypes(described.GetComputeConfig()),
 		Current: described.GetCurrentSinceTime() != nil, Ramping: described.GetRampingSinceTime() != nil,
 		Draining: drainage.GetStatus() == enumspb.VERSION_DRAINAGE_STATUS_DRAINING, Drained: drainage.GetStatus() == enumspb.VERSION_DRAINAGE_STATUS_DRAINED,
-		Created: timeOf(described.GetCreateTime()), Deactivated: timeOf(cmp.Or(described.GetLastDeactivationTime(), drainage.GetLastChangedTime())),
+		Activated: timeOf(cmp.Or(described.GetRampingSinceTime(), described.GetCurrentSinceTime())),
+		Created:   timeOf(described.GetCreateTime()), Deactivated: timeOf(cmp.Or(described.GetLastDeactivationTime(), drainage.GetLastChangedTime())),
 	}
 	for _, q := range resp.GetVersionTaskQueues() {
 		queue := incident.Queue{Name: q.GetName(), Type: queueTypes[q.GetType()]}

@@ -31,6 +31,8 @@ type row struct {
 	// visited spells the versions that have completed a task of it.
 	visited []string
 	rootID  string
+	// failsReplay says that Temporal has marked it as non-deterministic.
+	failsReplay bool
 	// due is when its first task was. closed is zero for an open run.
 	due, closed time.Time
 }
@@ -174,6 +176,7 @@ func (a *asker) fetch(ctx context.Context, q query, want int, token []byte) (row
 		}
 		visited, _ := searchAttribute[[]string](info, usedAttribute) // It only says where to look.
 		r := row{Run: runOf(info), spelling: spelling, behavior: behavior, visited: visited, rootID: rootOf(info)}
+		_, r.failsReplay = marksOf(info)
 		r.due, r.closed = timeOf(info.GetExecutionTime()), timeOf(info.GetCloseTime())
 		a.writes.noteTaken(Latest(r.StartTime, r.closed))
 		rows = append(rows, r)

@@ -138,18 +138,16 @@ func (t *Tracker) Watched(namespaceID string) []incident.Version {
 	return versions
 }
 
-// Unresolved returns the queues of a namespace on which new work was last seen to wait.
-func (t *Tracker) Unresolved(namespaceID string) (queues []incident.Vacated) {
+// Unresolved returns a namespace's open findings about queues that nobody serves.
+func (t *Tracker) Unresolved(namespaceID string) (findings []incident.Finding) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, i := range t.openIn(namespaceID) {
-		for _, q := range i.Queues {
-			if i.Kind == incident.DeadRouting {
-				queues = append(queues, incident.Vacated{Queue: q, Deployment: i.Deployment})
-			}
+		if i.Kind == incident.DeadRouting || i.Kind == incident.VersionUnserved {
+			findings = append(findings, i.Finding)
 		}
 	}
-	return queues
+	return findings
 }
 
 // HasOpenIncidents reports whether a target has runs that are stranded or at

@@ -32,6 +32,8 @@ const (
 	RunSlowActivity Step = "slow-activity"
 	// RunImpatientActivity runs an activity that fails the run unless a worker takes it within a second.
 	RunImpatientActivity Step = "impatient-activity"
+	// RunPatientActivity is the same, with ten seconds.
+	RunPatientActivity Step = "patient-activity"
 	// CallNexus calls NexusOperation at the run's endpoint, and waits for it.
 	CallNexus Step = "nexus"
 	// RunLongActivity runs an activity that has six hours, and outlasts its worker.
@@ -98,8 +100,11 @@ func (s WorkerSpec) workflow(ctx workflow.Context, in workflowInput) (string, er
 		case RunSlowActivity:
 			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, StartToCloseTimeout: time.Hour}
 			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), slowActivityType).Get(ctx, nil)
-		case RunImpatientActivity:
+		case RunImpatientActivity, RunPatientActivity:
 			options := workflow.ActivityOptions{TaskQueue: in.ActivityQueue, ScheduleToStartTimeout: time.Second, StartToCloseTimeout: 10 * time.Second}
+			if step == RunPatientActivity {
+				options.ScheduleToStartTimeout = 10 * time.Second
+			}
 			err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), activityType).Get(ctx, nil)
 		case CallNexus:
 			err = callNexus(ctx, in.Endpoint)
