@@ -38,7 +38,7 @@ func TestGapsHoldEveryOtherVersionInAnyOrder(t *testing.T) {
 		all := rapid.SliceOfNDistinct(awkwardText.Filter(matchable), 2, 12, rapid.ID).Draw(t, "versions")
 		ranked := rapid.Permutation(all).Draw(t, "the store's order")
 		order := func(a, b string) int { return cmp.Compare(slices.Index(ranked, a), slices.Index(ranked, b)) }
-		require.NotContains(t, chains(t, gaps(all[1:]), all[0], order), false)
+		require.NotContains(t, chains(t, gaps(versionAttribute, all[1:]), all[0], order), false)
 	})
 }
 
@@ -51,13 +51,13 @@ func TestGapsLeaveOutTheKnownVersionsInTheCommonCollations(t *testing.T) {
 		order := func(a, b string) int { return cmp.Compare(slices.Index(ranked, a), slices.Index(ranked, b)) }
 		free := []bool{true, true, true}
 		for _, known := range ranked {
-			for i, holds := range chains(t, gaps(ranked), known, order) {
+			for i, holds := range chains(t, gaps(versionAttribute, ranked), known, order) {
 				free[i] = free[i] && !holds
 			}
 		}
 		assert.Contains(t, free, true, "under %s every condition takes in a known version", name)
 	}
-	assert.Len(t, chains(t, gaps([]string{"a:1", "b:1"}), "c:1", strings.Compare), 1, "orders that agree are given once")
+	assert.Len(t, chains(t, gaps(versionAttribute, []string{"a:1", "b:1"}), "c:1", strings.Compare), 1, "orders that agree are given once")
 }
 
 func TestGapsStopGrowing(t *testing.T) {
@@ -65,6 +65,6 @@ func TestGapsStopGrowing(t *testing.T) {
 	for i := range 2000 {
 		many = append(many, fmt.Sprintf("app:%04d", i))
 	}
-	assert.Equal(t, maxGapBounds, strings.Count(gaps(many), " OR "))
-	assert.Equal(t, []bool{true}, chains(t, gaps(many), "app:2000", strings.Compare))
+	assert.Equal(t, maxGapBounds, strings.Count(gaps(versionAttribute, many), " OR "))
+	assert.Equal(t, []bool{true}, chains(t, gaps(versionAttribute, many), "app:2000", strings.Compare))
 }
