@@ -31,7 +31,7 @@ func TestEachVerdictHasItsOwnWords(t *testing.T) {
 		v := Judge(w.run, w.state)
 
 		if troubled(v) || v.Status == Delayed {
-			x.concludeTroubled("The run", v)
+			x.concludeTroubled("The run", x.run, v)
 		} else {
 			x.concludeUntroubled(v)
 		}
