@@ -66,9 +66,7 @@ func (c *check) soleQueues(ctx context.Context, versions map[incident.Version]*t
 		}
 	}
 	silent, err := c.client.AwaitPolls(ctx, listedHeirs)
-	for _, q := range slices.SortedFunc(slices.Values(append(unserved, silent...)), temporal.CompareQueues) {
-		sole.queues = append(sole.queues, q)
-	}
+	sole.queues = slices.SortedFunc(slices.Values(append(unserved, silent...)), temporal.CompareQueues)
 	return sole, err
 }
 
