@@ -98,7 +98,7 @@ func TestScanDescribesKnownVersionsWhileItListsTheOthers(t *testing.T) {
 		return request.GetDeploymentVersion().GetBuildId() == live.BuildID
 	}
 
-	release := proxy.Hang(harness.Method("ListWorkflowExecutions"))
+	release := proxy.Hang(asks(`TemporalWorkflowVersioningBehavior="Pinned"`))
 	scan := harness.Command{Args: []string{"scan", "--address", proxy.Address, "--namespace", ns.Name, "--call-timeout", "5m"}}.Start(t)
 	proxy.WaitCalls(1, describesLive)
 	release()
