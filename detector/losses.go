@@ -50,16 +50,20 @@ func (l *losses) sentence() string {
 	return fmt.Sprintf(" A task of %s has timed out meanwhile, with no worker to take it.", text.Count(l.count, "workflow"))
 }
 
+type losingQueues struct {
+	queues map[incident.Queue]bool
+	err    error
+}
+
 // findLosing lists the workflow queues that have lost a run. A later scan of the daemon looks back only
 // as far as a loss that the last one could not report yet.
-func (s *scan) findLosing(ctx context.Context) map[incident.Queue]bool {
+func (s *scan) findLosing(ctx context.Context) (l losingQueues) {
 	since := time.Now().Add(-versionLossMemory)
 	if s.memory.primed {
 		since = temporal.Latest(since, s.memory.lastComplete.Add(-s.Grace-time.Minute))
 	}
-	queues, err := s.client.LosingQueues(ctx, since)
-	s.failures.Add(err)
-	return queues
+	l.queues, l.err = s.client.LosingQueues(ctx, since)
+	return l
 }
 
 // noteActivitiesInVain remembers work that came when the queue had long been unserved. On a queue
@@ -79,7 +83,7 @@ func (s *scan) awaitsLosses(p post) bool {
 
 // lostRuns returns a sample of the new runs that a queue has lost, the latest first.
 func (s *scan) lostRuns(ctx context.Context, selected temporal.Losses, known bool) (lost []temporal.Lost, err error) {
-	if selected.Queue.Type != incident.WorkflowQueue || (!known && !s.losing()[selected.Queue]) {
+	if selected.Queue.Type != incident.WorkflowQueue || (!known && !s.losing[selected.Queue]) {
 		return nil, nil
 	}
 	err = s.client.EachLost(ctx, selected, func(l temporal.Lost) error {

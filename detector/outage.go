@@ -76,7 +76,7 @@ func (s *scan) hadFinding(p post) bool {
 // A backlog is an estimate, so it alone does not show that an outage has ended.
 func (s *scan) isWorthALook(p post, b temporal.Backlog) bool {
 	untaken := !b.Taken && (b.Count > 0 || b.Added)
-	return untaken || b.MayBeOlder(min(s.Grace/2, behindTime)) || s.hadFinding(p) || s.losing()[p.queue] || s.awaitsLosses(p)
+	return untaken || b.MayBeOlder(min(s.Grace/2, behindTime)) || s.hadFinding(p) || s.losing[p.queue] || s.awaitsLosses(p)
 }
 
 // outageAt returns the queue as an outage if nobody has served it for the grace period, and work has waited that long or has been lost.

@@ -73,8 +73,8 @@ type scan struct {
 	// listed is set if both listings went through.
 	listed bool
 	ahead  ahead
-	// losing returns the workflow queues on which a run has lately timed out before its first task.
-	losing func() map[incident.Queue]bool
+	// losing has the workflow queues on which a run has lately timed out before its first task.
+	losing map[incident.Queue]bool
 
 	failures temporal.Failures
 
@@ -88,11 +88,13 @@ func (s *scan) run(ctx context.Context) incident.Scan {
 	s.result = incident.Scan{Target: s.target, NamespaceID: s.namespaceID, Started: time.Now()}
 	s.observer = verdict.NewObserver(s.client)
 	s.leads = map[incident.Queue]lead{}
-	s.losing = startAhead(&s.ahead, func() map[incident.Queue]bool { return s.findLosing(ctx) })
+	losing := startAhead(&s.ahead, func() losingQueues { return s.findLosing(ctx) })
 	marked := startAhead(&s.ahead, func() markedRuns { return s.listMarked(ctx) })
 	s.listDeployments(ctx)
 	versions := s.candidates(ctx)
-	s.losing()
+	// Failures are added in a fixed order, so that one outage gives the same error in every scan.
+	s.failures.Add(losing().err)
+	s.losing = losing().queues
 	s.listed = s.failures.None()
 
 	stop := s.reportEarly(ctx, len(versions))

@@ -133,7 +133,7 @@ func (s *scan) findLeads(ctx context.Context) {
 			add(name, incident.ActivityQueue, lead{deployment: r.Deployment})
 		}
 	}
-	for q := range s.losing() {
+	for q := range s.losing {
 		add(q.Name, q.Type, lead{})
 	}
 	maps.DeleteFunc(s.leads, func(q incident.Queue, _ lead) bool { return served[q] })

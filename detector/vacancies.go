@@ -99,7 +99,7 @@ func (s *scan) vacancies() (all, urgent []vacancy) {
 		chosen[q] = vacancy{k.deployment, q}
 		pressing[q] = pressing[q] || l.pressing || !known
 	}
-	for q := range s.losing() {
+	for q := range s.losing {
 		pressing[q] = pressing[q] || s.overdue(s.memory.queues[chosen[q]].since)
 	}
 	for _, q := range slices.SortedFunc(maps.Keys(chosen), temporal.CompareQueues) {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"go.temporal.io/api/serviceerror"
@@ -173,7 +174,7 @@ func (s *temporalServer) stop() {
 }
 
 func (s *temporalServer) clientOptions(namespace string) client.Options {
-	return client.Options{
+	options := client.Options{
 		HostPort:                s.address,
 		Namespace:               namespace,
 		Identity:                identity,
@@ -183,6 +184,10 @@ func (s *temporalServer) clientOptions(namespace string) client.Options {
 			DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(dropResourceID)},
 		},
 	}
+	if testing.Testing() { // Compressing its many small calls only costs both sides time. A benchmark's baseline must call as pinwatch does.
+		options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
+	}
+	return options
 }
 
 // dropResourceID lets tests use names that are not ASCII, which the SDK would copy into a header.
