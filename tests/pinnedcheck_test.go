@@ -13,7 +13,8 @@ import (
 // listsOrCountsVersion matches the visibility calls about one version, which the search for unknown versions is not.
 func listsOrCountsVersion(v harness.Version) harness.Match {
 	return func(c harness.Call) bool {
-		return strings.Contains(c.Query(), v.String()) && !strings.Contains(c.Query(), "NOT IN")
+		// The version's own workflow is named after it too.
+		return strings.Contains(c.Query(), `"`+v.String()) && !strings.Contains(c.Query(), "NOT IN")
 	}
 }
 
