@@ -1,10 +1,13 @@
 package tests
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/serviceerror"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -101,4 +104,22 @@ func TestLifeboatFailsWithItsNamespaceAndGivesNothingToTheNextOfThatName(t *test
 	boat, _ := r.listed()
 	assert.Contains(t, boat.Detail, "may be another's")
 	assert.Empty(t, createdIn(t, r.Fixture))
+}
+
+func TestLifeboatThatServer130DoesNotRegisterAgainIsRunning(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, workerDeployment)
+	r.proxy.ClaimVersion("1.30.2")
+	r.start()
+	r.uninstall()
+	harness.Eventually(t, "the lifeboat to know its queues", func() bool {
+		return slices.ContainsFunc(r.Ledger(), func(record corev1.ConfigMap) bool {
+			return record.Labels["pinwatch.dev/record"] == "lifeboat" && strings.Contains(record.Data["record.json"], `"queues"`)
+		})
+	})
+
+	r.proxy.FailWith(harness.Method("DescribeWorkerDeploymentVersion"), serviceerror.ToStatus(serviceerror.NewNotFound("no such version")).Err())
+
+	r.waitState("running")
+	assert.Empty(t, r.d.Events("LifeboatFailed"))
 }

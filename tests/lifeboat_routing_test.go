@@ -84,7 +84,10 @@ func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 				}
 			}
 
-			slack.WaitMessage("New work", "only from a lifeboat", "Install the deployment again")
+			slack.WaitMessage("New work", "Install the deployment again")
+			if r.Temporal.Server().AtLeast("1.31") { // An older one may not have created the version again.
+				slack.WaitMessage("New work", "only from a lifeboat", "Install the deployment again")
+			}
 			harness.Eventually(t, "the advice to be stored", func() bool {
 				return strings.Contains(r.Pinwatch("incidents", id).Stdout, "Install the deployment again")
 			})

@@ -42,13 +42,17 @@ func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) erro
 	if err == nil {
 		unpolled, err = client.Unpolled(callCtx, b.rec.Version(), b.rec.Queues, since)
 	}
+	var unregistered bool
+	if err == nil && info == nil && len(b.rec.Queues) > 0 && len(unpolled) == 0 {
+		unregistered, err = b.mayServeUnregistered(callCtx, client)
+	}
 	if callCtx.Err() != nil {
 		return err
 	}
 	if p.due = b.fleet.schedule.Next(time.Now()); err != nil {
 		return err
 	}
-	p.served = info != nil && len(info.Queues) > 0 && len(unpolled) == 0
+	p.served = unregistered || (info != nil && len(info.Queues) > 0 && len(unpolled) == 0)
 	p.turnedAway = info == nil && (p.turnedAway || len(unpolled) < len(b.rec.Queues))
 	if b.rec.Phase != Launched || b.lost.Reason != "" {
 		return nil
@@ -73,6 +77,16 @@ func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) erro
 	}
 	b.runs.due = time.Time{} // A count opens the incident again.
 	return nil
+}
+
+// mayServeUnregistered tells an older server, which can give a deleted version's workers their tasks without
+// creating it again, from one that turns them away at its limit. Both list their polls.
+func (b *boat) mayServeUnregistered(ctx context.Context, client *temporal.Client) (bool, error) {
+	if may, err := client.MayServeUnregistered(ctx); !may {
+		return false, err
+	}
+	d, err := client.DescribeDeployment(ctx, b.rec.Deployment)
+	return err == nil && (d == nil || len(d.BuildIDs) < b.fleet.o.Config.Inventory.VersionLimit), err
 }
 
 // podRefusal returns why the API server takes no pod, as for a quota or a policy.
