@@ -21,7 +21,7 @@ const (
 	shortLossMemory = time.Hour
 )
 
-func (p post) lossMemory() time.Duration {
+func (p versionQueue) lossMemory() time.Duration {
 	if p.version.BuildID == "" || p.queue.Type != incident.WorkflowQueue {
 		return shortLossMemory
 	}
@@ -68,7 +68,7 @@ func (s *scan) findLosing(ctx context.Context) (l losingQueues) {
 
 // noteActivitiesInVain remembers work that came when the queue had long been unserved. On a queue
 // of one pod's own, the activities that time out as that pod dies are no outage.
-func (s *scan) noteActivitiesInVain(p post, b temporal.Backlog, served time.Time) {
+func (s *scan) noteActivitiesInVain(p versionQueue, b temporal.Backlog, served time.Time) {
 	isFresh := b.Count > 0 && !b.MayBeOlder(s.Grace) && time.Now().Add(-b.Age).Sub(served) > s.Grace
 	if p.queue.Type == incident.ActivityQueue && (b.Added || isFresh) {
 		s.memory.sentInVain.note(p, time.Now())
@@ -76,7 +76,7 @@ func (s *scan) noteActivitiesInVain(p post, b temporal.Backlog, served time.Time
 }
 
 // awaitsLosses reports whether such work may have timed out since the last scan.
-func (s *scan) awaitsLosses(p post) bool {
+func (s *scan) awaitsLosses(p versionQueue) bool {
 	sent := s.memory.sentInVain.note(p, time.Time{})
 	return !sent.IsZero() && sent.Add(s.Grace).After(s.memory.lastComplete)
 }
@@ -122,7 +122,7 @@ func eachLost(ctx context.Context, client *temporal.Client, f incident.Finding, 
 		if err != nil {
 			return err
 		}
-		workers := post{f.Version, q}.workers()
+		workers := versionQueue{f.Version, q}.workers()
 		selected := temporal.Losses{Version: workers, Queue: q, GetsNewWork: f.BuildID == "" || slices.Contains(queue.Routes, workers), Since: f.LostSince}
 		err = client.EachLost(ctx, selected, func(run temporal.Lost) error {
 			if listed[run.RunID] {

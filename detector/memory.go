@@ -53,18 +53,18 @@ func (m *memory) take(result incident.Scan) {
 	m.sentInVain.forgetBefore(result.Started.Add(-versionLossMemory))
 }
 
-// latestTimes keeps the latest of the times that it is given for each post.
+// latestTimes keeps the latest of the times that it is given for each version and queue.
 type latestTimes struct {
 	mu    sync.Mutex
-	times map[post]time.Time
+	times map[versionQueue]time.Time
 }
 
 // note takes a time, which may be zero, and returns the latest.
-func (l *latestTimes) note(p post, at time.Time) time.Time {
+func (l *latestTimes) note(p versionQueue, at time.Time) time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.times == nil {
-		l.times = map[post]time.Time{}
+		l.times = map[versionQueue]time.Time{}
 	}
 	if at.After(l.times[p]) {
 		l.times[p] = at
@@ -75,7 +75,7 @@ func (l *latestTimes) note(p post, at time.Time) time.Time {
 func (l *latestTimes) forgetBefore(t time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.times, func(_ post, at time.Time) bool { return at.Before(t) })
+	maps.DeleteFunc(l.times, func(_ versionQueue, at time.Time) bool { return at.Before(t) })
 }
 
 // rotation spreads checks over scans, but never leaves out one that has a

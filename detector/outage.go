@@ -47,41 +47,41 @@ func (o *outage) String() string {
 	return strings.Join(names, ", ")
 }
 
-// post is a queue as one version serves it. An empty build ID stands for unversioned workers.
-type post struct {
+// versionQueue is a queue as one version serves it. An empty build ID stands for unversioned workers.
+type versionQueue struct {
 	version incident.Version
 	queue   incident.Queue
 }
 
 // workers returns the version as polls and routes name it.
-func (p post) workers() incident.Version {
+func (p versionQueue) workers() incident.Version {
 	if p.version.BuildID == "" {
 		return incident.Version{}
 	}
 	return p.version
 }
 
-// routing says whether a post gets the queue's new work, and if that is known, since when. Earlier losses were another's.
+// routing says whether a version gets a queue's new work, and if that is known, since when. Earlier losses were another's.
 type routing struct {
 	getsNewWork bool
 	since       time.Time
 }
 
 // hadFinding reports whether an open incident has the queue as unserved.
-func (s *scan) hadFinding(p post) bool {
+func (s *scan) hadFinding(p versionQueue) bool {
 	return slices.ContainsFunc(s.unresolved, func(f incident.Finding) bool { return f.Version == p.version && slices.Contains(f.Queues, p.queue) })
 }
 
 // isWorthALook reports whether a queue may lack workers, by what is known without a call.
 // A backlog is an estimate, so it alone does not show that an outage has ended.
-func (s *scan) isWorthALook(p post, b temporal.Backlog) bool {
+func (s *scan) isWorthALook(p versionQueue, b temporal.Backlog) bool {
 	untaken := !b.Taken && (b.Count > 0 || b.Added)
 	return untaken || b.MayBeOlder(min(s.Grace/2, behindTime)) || s.hadFinding(p) || s.losing[p.queue] || s.awaitsLosses(p)
 }
 
 // outageAt returns the queue as an outage if nobody has served it for the grace period, and work has waited that long or has been lost.
 // Backlog is that of the version's work.
-func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, r routing) (outage, error) {
+func (s *scan) outageAt(ctx context.Context, p versionQueue, backlog temporal.Backlog, r routing) (outage, error) {
 	queue, err := s.observer.Queue(ctx, p.queue)
 	if err != nil {
 		return outage{}, err
@@ -106,7 +106,7 @@ func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, r
 	lost, err := s.lostRuns(ctx, selected, known)
 	s.noteActivitiesInVain(p, backlog, served)
 	mayLoseActivities := p.queue.Type == incident.ActivityQueue && (known || s.awaitsLosses(p))
-	mayBeForgotten := waits && !known && served.IsZero() && s.Grace > s.client.PollerMemory()
+	mayBeForgotten := waits && !known && s.Grace > s.client.PollerMemory()
 	if len(lost) > 0 || mayLoseActivities || mayBeForgotten {
 		past := s.readPast(ctx, p, queue, &o)
 		served = s.memory.served.note(p, past.Served)
@@ -128,7 +128,7 @@ func (s *scan) outageAt(ctx context.Context, p post, backlog temporal.Backlog, r
 func (s *scan) isRecent(t time.Time) bool { return !t.IsZero() && !s.overdue(t) }
 
 // readPast asks the runs what the server has forgotten. If that fails, the scan is incomplete, and reports what it has.
-func (s *scan) readPast(ctx context.Context, p post, queue *temporal.QueueInfo, o *outage) temporal.Past {
+func (s *scan) readPast(ctx context.Context, p versionQueue, queue *temporal.QueueInfo, o *outage) temporal.Past {
 	ask := temporal.PastQuestion{Version: p.workers(), Queue: p.queue, Since: time.Now().Add(-max(s.Grace, p.lossMemory()))}
 	if s.overdue(o.oldest()) {
 		ask.OldestWaiting = o.oldest()

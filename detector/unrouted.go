@@ -66,7 +66,7 @@ func (s *scan) checkVacancy(ctx context.Context, k vacancy) (deployment string, 
 	}
 	var unversioned incident.Version
 	deployment = cmp.Or(k.deployment, s.deploymentThatPolls(queue), s.leads[k.queue].deployment)
-	p := post{incident.Version{Deployment: deployment}, k.queue}
+	p := versionQueue{incident.Version{Deployment: deployment}, k.queue}
 	served := !slices.Contains(queue.Routes, unversioned)
 	if !served && queue.Lists(unversioned) {
 		workers, _ := s.observer.Workers(ctx, k.queue, unversioned) // It can fail only as Queue does.

@@ -57,7 +57,7 @@ func (s *scan) checkDeleted(ctx context.Context, v incident.Version) (*temporal.
 func (s *scan) checkServed(ctx context.Context, v incident.Version, info *temporal.VersionInfo) (deadRouting bool, err error) {
 	var unpolled, routed outage
 	for _, q := range info.Queues {
-		o, getsNewWork, err := s.checkQueue(ctx, post{v, q}, info)
+		o, getsNewWork, err := s.checkQueue(ctx, versionQueue{v, q}, info)
 		if err != nil {
 			return false, err
 		}
@@ -100,7 +100,7 @@ func (s *scan) checkServed(ctx context.Context, v incident.Version, info *tempor
 }
 
 // checkQueue returns an outage with no queue if all is well.
-func (s *scan) checkQueue(ctx context.Context, p post, info *temporal.VersionInfo) (o outage, getsNewWork bool, err error) {
+func (s *scan) checkQueue(ctx context.Context, p versionQueue, info *temporal.VersionInfo) (o outage, getsNewWork bool, err error) {
 	backlog, known := info.Backlogs[p.queue]
 	if p.queue.Type == incident.NexusQueue || (known && !s.isWorthALook(p, backlog)) {
 		return o, false, nil // Nexus tasks are never queued.

@@ -27,6 +27,8 @@ func TestScanCountsTheGracePeriodFromWhenABusyWorkerStopped(t *testing.T) {
 		daemon    bool
 	}{
 		"by the runs that it served": {grace: 40 * time.Second, step: harness.RunSlowActivity, runs: 30},
+		// The server's rate of tasks reaches back further than this.
+		"by the runs that it served, with a short grace period": {grace: 12 * time.Second, step: harness.RunSlowActivity, runs: 15},
 		// A long activity leaves nothing in a history.
 		"by its heartbeats":      {grace: 12 * time.Second, heartbeat: time.Second, step: harness.RunLongActivity, runs: 2},
 		"by the daemon's memory": {grace: 12 * time.Second, step: harness.RunLongActivity, runs: 2, daemon: true},
