@@ -125,10 +125,12 @@ type Lifeboat struct {
 	Enabled bool `yaml:"enabled"`
 	// Namespaces limits the lifeboats; empty means all that are watched.
 	Namespaces []string `yaml:"namespaces"`
-	// Automatic, if false, keeps each one standing by until a person launches it.
+	// Automatic, if false, keeps each one standing by until a person launches it, and takes no deletion over.
 	Automatic bool `yaml:"automatic"`
 	// Replicas is for each Deployment of the version.
 	Replicas int32 `yaml:"replicas"`
+	// ReinstallWindow is how long after a deletion that was taken over a reinstall gets the routing back.
+	ReinstallWindow time.Duration `yaml:"reinstallWindow"`
 	// OverdueAfter is the age at which a lifeboat is reported. It is never stopped.
 	OverdueAfter time.Duration `yaml:"overdueAfter"`
 }
@@ -176,7 +178,7 @@ func Default() Config {
 			RetryInterval: 10 * time.Second,
 			PollerTimeout: 15 * time.Minute,
 		},
-		Lifeboat: Lifeboat{Automatic: true, Replicas: 1, OverdueAfter: 7 * 24 * time.Hour},
+		Lifeboat: Lifeboat{Automatic: true, Replicas: 1, ReinstallWindow: 15 * time.Minute, OverdueAfter: 7 * 24 * time.Hour},
 		Slack:    Slack{APIURL: "https://slack.com/api/", RepeatInterval: 4 * time.Hour},
 	}
 }

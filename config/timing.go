@@ -20,6 +20,9 @@ func SettlingTime() time.Duration { return shortened(5*time.Second, 2*time.Secon
 // SignOfLifeMargin is how late a worker's poll or heartbeat may be, by another machine's clock, before the worker counts as dead.
 func SignOfLifeMargin() time.Duration { return shortened(20*time.Second, 8*time.Second) }
 
+// IdentityDelay is how long a cloud's identity webhook gets to hear of a new ServiceAccount. It gives an earlier pod no identity.
+func IdentityDelay() time.Duration { return shortened(3*time.Second, 300*time.Millisecond) }
+
 // Timing holds every duration that follows from teardown.retryInterval. The defaults are in brackets.
 type Timing struct {
 	// Retry is the time between two passes over work that is under way (10 s).
@@ -36,9 +39,11 @@ type Timing struct {
 	LifeboatStart time.Duration
 	// PodRefusal is how long a lifeboat's pods may be refused, as they are while their ServiceAccount is new (1 min).
 	PodRefusal time.Duration
+	// PodTrouble is how long a lifeboat's pod may wait for what seldom mends itself, such as an image that cannot be pulled (20 s).
+	PodTrouble time.Duration
 	// OldWorkersStop is how long a poll may still be that of the workers which a lifeboat replaces (30 s).
 	OldWorkersStop time.Duration
-	// ReplacementStart is how long the controller's Deployments get to become available in a lifeboat's place (1 min).
+	// ReplacementStart is how long the controller's Deployments get to become available before a lifeboat starts beside them (1 min).
 	ReplacementStart time.Duration
 	// PodObjectRefresh is how often a Secret, ConfigMap or ServiceAccount of a worker pod is read again (1 min).
 	PodObjectRefresh time.Duration
@@ -75,6 +80,7 @@ func (c Config) Timing() Timing {
 
 		LifeboatStart:    lifeboatStart,
 		PodRefusal:       lifeboatStart / 5,
+		PodTrouble:       min(max(2*retry, 3*time.Second), 20*time.Second),
 		OldWorkersStop:   3 * retry,
 		ReplacementStart: 6 * retry,
 		PodObjectRefresh: 6 * retry,

@@ -70,6 +70,7 @@ func (v validator) lifeboat(c *Config) {
 	if l.Replicas < 1 {
 		v.add("lifeboat.replicas", "must be 1 or more; to keep lifeboats standing by, set lifeboat.automatic to false")
 	}
+	v.notNegative("lifeboat.reinstallWindow", l.ReinstallWindow)
 	v.positive("lifeboat.overdueAfter", l.OverdueAfter)
 	if !l.Enabled {
 		return

@@ -204,9 +204,9 @@ func (e *Engine) namespaceMayBeGone(err error) bool {
 }
 
 func (j *job) clusterFacts(s sighting) deletion.Cluster {
-	c := deletion.Cluster{Partial: s.partial, Own: factsOf(cmp.Or(s.own, j.last)), Released: s.released}
+	c := deletion.Cluster{Partial: s.partial, Own: j.e.factsOf(cmp.Or(s.own, j.last)), Released: s.released}
 	for _, t := range s.twins {
-		twin := factsOf(t)
+		twin := j.e.factsOf(t)
 		twin.DrainsLonger = j.drainsLonger(t)
 		c.Twins = append(c.Twins, twin)
 		if s.own != nil && t.Terminating() {
@@ -215,20 +215,20 @@ func (j *job) clusterFacts(s sighting) deletion.Cluster {
 	}
 	// The teardowns of one key take turns, so a twin's may have let it go before this one first looked.
 	for _, other := range j.e.goneTwinsOf(j) {
-		twin := factsOf(other.last)
+		twin := j.e.factsOf(other.last)
 		twin.DrainsLonger = other.rec.Begun && other.rec.Skip == "" && other.rec.Target == j.rec.Target
 		c.Twins = append(c.Twins, twin)
 	}
 	return c
 }
 
-func factsOf(t *kube.TWD) deletion.TWD {
+func (e *Engine) factsOf(t *kube.TWD) deletion.TWD {
 	if t == nil {
 		return deletion.TWD{}
 	}
 	annotated, _ := t.Skipped() // The watcher reports a bad value.
 	return deletion.TWD{
-		Live: !t.Terminating(), Migrating: t.Migrating(), Controllers: t.Controllers(),
+		Live: !t.Terminating(), Migrating: t.Migrating(), Controllers: t.Controllers(), OpenToTakeover: e.o.Lifeboats.TakesOver(t),
 		Annotated: annotated, Orphaning: t.Has(metav1.FinalizerOrphanDependents),
 	}
 }
@@ -253,7 +253,7 @@ func (j *job) see(t *kube.TWD) {
 		return
 	}
 	j.last, j.presence = t, deletion.Terminating
-	if t.Held() {
+	if t.Held() || (j.rec.TakenOver && t.Has(kube.ControllerFinalizer)) {
 		j.presence = deletion.Held
 	}
 	if t.Held() && t.Terminating() && !t.Controllers() && !j.rec.Drained {
@@ -300,11 +300,21 @@ func (j *job) lookFurther(ctx context.Context) error {
 			c.Partial, err = true, nil
 		}
 		c.OrphanedWorkers = children.Orphaned
-		j.rec.PodGrace = max(j.rec.PodGrace, children.Grace)
+		j.rec.PodGrace, j.serving = max(j.rec.PodGrace, children.Grace), children.Serving
 		if err == nil && !children.Owned && j.presence == deletion.Gone && j.childrenGoneAt.IsZero() {
 			j.childrenGoneAt = time.Now()
 		}
 		return err
 	})
+	if j.takingOver() {
+		reads.Go(func() (err error) {
+			c.NamespaceDeleting, err = o.Cluster.NamespaceDeleting(ctx, object.Namespace)
+			if apierrors.IsForbidden(err) {
+				j.denyTakeover(err)
+				return nil
+			}
+			return err
+		})
+	}
 	return reads.Wait()
 }

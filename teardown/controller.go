@@ -19,12 +19,17 @@ import (
 
 // heldByController reports whether the deletion waits for the worker controller.
 func (j *job) heldByController() bool {
-	return j.rec.Skip == deletion.Controller && j.rec.Known() && j.twd != nil && j.twd.Has(kube.ControllerFinalizer)
+	return j.isControllers() && j.twd != nil && j.twd.Has(kube.ControllerFinalizer)
+}
+
+// isControllers reports that the worker controller has the deletion, for good or so far.
+func (j *job) isControllers() bool {
+	return (j.rec.Skip == deletion.Controller || j.takingOver()) && j.rec.Known()
 }
 
 // controllerMayBeAtWork is for a TWD that cannot be read. The controller deletes the deployment just before it lets the TWD go.
 func (j *job) controllerMayBeAtWork(ctx context.Context) bool {
-	if j.rec.Skip != deletion.Controller || !j.rec.Known() || !j.rec.GoneAt.IsZero() {
+	if !j.isControllers() || !j.rec.GoneAt.IsZero() {
 		return false
 	}
 	d, err := j.client().DescribeDeployment(ctx, j.deployment)
@@ -48,7 +53,7 @@ type obstruction struct {
 func (j *job) diagnoseController(ctx context.Context) (o obstruction) {
 	var d *temporal.Deployment
 	var err error
-	if o.pinned, err = j.checkDeployment(ctx, j.rec.DeploymentRef, incident.EventStranded); err != nil {
+	if o.pinned, err = j.checkDeployment(ctx, j.rec.DeploymentRef, j.auditEvent()); err != nil {
 		o.pinned = j.reportedRuns() // The failure is on record, and must not hide a deadlock.
 	}
 	d, err = j.client().DescribeDeployment(ctx, j.deployment)

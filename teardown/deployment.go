@@ -32,7 +32,9 @@ func (j *job) observeTemporal(ctx context.Context) {
 	}
 	if err != nil && !postponed(callCtx, err) {
 		j.fail(err)
-		if f.Acting() && !f.Checked {
+		if j.takingOver() && (temporal.IsUnusable(err) || temporal.IsDenied(err)) {
+			j.denyTakeover(err) // Nobody would clean up.
+		} else if f.Acting() && (!f.Checked || j.takingOver()) {
 			j.fail(j.reportFailure(ctx, callCtx, j.rec.DeploymentRef, "", "", err))
 		}
 	}
@@ -43,8 +45,10 @@ func (j *job) observeTemporal(ctx context.Context) {
 		return
 	}
 	t.Exists, t.HasVersions, t.HasCurrent, t.Ramping, t.RoutingChanged = true, len(d.BuildIDs) > 0, d.Current != "", d.Ramping, d.RoutingChanged
-	t.AllSheltered = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) })
-	t.AllKept = t.HasVersions && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) && !j.keptForActivities(build) })
+	// A teardown that has only spare lifeboats left waits for them, and so ends as completed.
+	hasRuns := slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.lifeboats.IsSpare(j.rec.DeploymentRef, build) })
+	t.AllSheltered = hasRuns && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) })
+	t.AllKept = hasRuns && !slices.ContainsFunc(d.BuildIDs, func(build string) bool { return !j.hasLifeboat(build) && !j.keptForActivities(build) })
 	formerRamp := d.RampingBuildID != "" && d.RampingBuildID == j.rec.FormerRamping
 	t.OnlyFormerRouting = (!t.HasCurrent || d.Current == j.rec.FormerCurrent) && (!t.Ramping || formerRamp)
 	if d.Manager == temporal.Identity {

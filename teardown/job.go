@@ -33,6 +33,8 @@ type job struct {
 	ledgerState
 	schedule
 	survivorWatch
+	takeoverState
+	installWatch
 
 	// last is the TWD as last seen, and twd the same while it exists.
 	last, twd *kube.TWD
@@ -68,6 +70,7 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 		last: last, presence: deletion.Gone, raised: map[raised]int64{}, zeros: map[string]pinned.Zero{},
 		deletedWith: map[string]bool{}, samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
+	j.hasRuns = map[string]bool{}
 	j.entry, j.nextPass = e.records.Own(j.uid, nil), time.Now()
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0
 	if j.rec.Object.DeletedAt.IsZero() {
@@ -75,11 +78,13 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 	}
 	j.rec.DrainUntil = j.rec.Object.DeletedAt
 	if last != nil && last.Terminating() {
+		j.rec.Takeover = e.o.Lifeboats.TakesOver(last)
 		j.see(last)
 	}
+	j.expectInstall()
 	// Decided now, since the TWD may be gone before the cluster can be read.
 	first := j.facts()
-	first.Starting, first.Cluster.Own = true, factsOf(last)
+	first.Starting, first.Cluster.Own = true, e.factsOf(last)
 	first.Cluster.Own.Migrating, first.Cluster.Own.Controllers = subject.Migrating, subject.Controllers
 	j.rec.Skip = first.Objection()
 	return j
@@ -92,7 +97,7 @@ func (j *job) facts() deletion.Facts {
 	f.HoldTimeout, f.PollerTimeout, f.ObserveMode = cfg.HoldTimeout, cfg.PollerTimeout, cfg.Mode == config.Observe
 	f.UnsafeName, f.IntentStored = !temporal.SafeName(j.deployment), j.loaded && j.intentStored
 	f.HasIncidents, f.RecountAt = len(incidentIDs(j.rec.Reports)) > 0, j.recountAt
-	f.Survivors = j.survivors
+	f.Survivors, f.WorkersNeeded = j.survivors, j.workersNeeded()
 	return f
 }
 
@@ -158,6 +163,9 @@ func (j *job) advance(ctx context.Context) deletion.Facts {
 	}
 	f := j.facts()
 	j.rec.Progress = deletion.Advance(f)
+	if j.rec.Skip != "" && j.rec.Controllers && !j.rec.TakenOver {
+		j.lifeboats.LeaveToController(j.uid)
+	}
 	if f.GoneAt.IsZero() && !j.rec.GoneAt.IsZero() && j.rec.Skip.Audited() {
 		j.recountLater() // Runs could start until now.
 	}

@@ -2,6 +2,7 @@ package teardown
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -9,7 +10,13 @@ import (
 
 // resolveLeftovers ends each TeardownStuck whose teardown and TWD are both gone. No job is
 // left to do that if the record was deleted while no daemon ran, or before the TWD went.
+// It also ends an InstallLost whose teardown was given up, once the TWD is back.
 func (e *Engine) resolveLeftovers(ctx context.Context) {
+	for _, f := range e.o.Reporter.OpenOfKind(incident.InstallLost) {
+		if slices.ContainsFunc(e.o.TWDs.Named(f.Deployment), func(t *kube.TWD) bool { return t.Namespace == f.Object.Namespace && !t.Terminating() }) {
+			e.o.Reporter.Resolve(ctx, f.ID)
+		}
+	}
 	for _, f := range e.o.Reporter.OpenOfKind(incident.TeardownStuck) {
 		if f.Object == nil || !e.inScope(f.Object.Namespace) || e.hasTeardown(f) {
 			continue

@@ -3,6 +3,9 @@ package teardown
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/lifeboat"
@@ -22,6 +25,10 @@ func (j *job) getsLifeboats(ref incident.DeploymentRef) bool {
 // deletion's. An error means "not yet": the version stays, and the question is asked again.
 func (j *job) keptForLifeboat(build string, countFailed bool) (bool, error) {
 	kept, err := j.lifeboats.Keeps(j.rec.DeploymentRef, build)
+	if wait, waits := errors.AsType[lifeboat.Wait](err); waits {
+		j.wakeBy(wait.Until)
+		return false, errPostponed
+	}
 	if !kept && err == nil && countFailed && j.getsLifeboats(j.rec.DeploymentRef) {
 		if _, known := j.e.o.Lifeboats.Builds(j.rec.DeploymentRef); !known {
 			return false, errTemplatesUnread
@@ -43,10 +50,14 @@ func (j *job) mayHaveLifeboat(build string) bool {
 }
 
 func (j *job) offerOf(build string) lifeboat.Offer {
-	return lifeboat.Offer{
+	offer := lifeboat.Offer{
 		DeploymentRef: j.rec.DeploymentRef, BuildID: build, Object: j.rec.Object,
 		HandOver: j.acting() && (j.rec.Drained || j.facts().Overdue()), KeepVersion: j.rec.Skip.KeepsVersions(),
 	}
+	if until := j.reinstallUntil(); j.acting() && build == j.lastCurrent() && time.Now().Before(until) {
+		offer.ReinstallUntil = until
+	}
+	return offer
 }
 
 // offer passes a count on to the version's lifeboat.
@@ -55,7 +66,7 @@ func (j *job) offer(ctx context.Context, ref incident.DeploymentRef, build strin
 		return
 	}
 	offer := j.offerOf(build)
-	offer.Count = count
+	offer.Count, offer.Counted = count, true
 	if count > 0 {
 		namespaceID, _ := j.namespaceID(ctx, ref)
 		offer.IncidentID = incident.ID(incident.AtRisk, namespaceID, j.version(build))
@@ -63,14 +74,14 @@ func (j *job) offer(ctx context.Context, ref incident.DeploymentRef, build strin
 	j.lifeboats.Offer(ctx, offer)
 }
 
-// offerUncounted gives a lifeboat to a version whose count failed, or with no build ID to each, if it has a pod template.
+// offerUncounted gives a lifeboat to a version whose count failed, or with no build ID to each, if it has a pod template and was not seen drained.
 func (j *job) offerUncounted(ctx context.Context, ref incident.DeploymentRef, build string) {
 	if !j.getsLifeboats(ref) {
 		return
 	}
 	builds, _ := j.e.o.Lifeboats.Builds(ref)
-	for _, kept := range builds {
-		if build == "" || build == kept {
+	for _, kept := range slices.Sorted(maps.Keys(builds)) {
+		if drained := builds[kept]; !drained && (build == "" || build == kept) {
 			offer := j.offerOf(kept)
 			offer.CountFailed = true
 			j.lifeboats.Offer(ctx, offer)

@@ -124,9 +124,15 @@ func (j *job) checkVersion(ctx, callCtx context.Context, ref incident.Deployment
 		return 0, errors.Join(err, j.reportFailure(ctx, callCtx, ref, build, counted.Query, err))
 	}
 	j.offer(callCtx, ref, build, counted.Count)
-	forLifeboat := ref == j.rec.DeploymentRef && j.mayHaveLifeboat(build)
-	if forLifeboat && j.acting() {
+	own := ref == j.rec.DeploymentRef
+	forLifeboat := own && j.mayHaveLifeboat(build)
+	if own && j.deletedByController(build) {
+		event = incident.EventStranded
+	} else if forLifeboat && j.acting() {
 		event = incident.EventAtRisk
+	}
+	if own {
+		j.hasRuns[build] = counted.Count > 0
 	}
 	// The incident follows every count, while the log gets only what is news.
 	key := raised{ref.Target, version, event}
@@ -160,7 +166,7 @@ func (j *job) checkVersion(ctx, callCtx context.Context, ref incident.Deployment
 		j.e.holdIncident(j, audit.IncidentID)
 	}
 	j.raised[key] = counted.Count
-	handedOver := forLifeboat && j.rec.Drained // The release must not wait for more calls.
+	handedOver := j.takingOver() || (forLifeboat && j.rec.Drained) // The release must not wait for more calls.
 	if dragsOn || (event == incident.EventAtRisk && j.acting() && !handedOver) {
 		verdict.NewObserver(client).Complete(callCtx, &finding)
 	}
@@ -187,7 +193,7 @@ func (j *job) riskOf(event incident.Event, ref incident.DeploymentRef, build str
 	switch {
 	case ref != j.rec.DeploymentRef:
 		return "The TWD pointed here before it was edited, and is now being deleted."
-	case event == incident.EventStranded && j.rec.Skip == "":
+	case event == incident.EventStranded && j.rec.Skip == "" && !j.deletedByController(build):
 		return "The TWD was deleted, and pinwatch is force-deleting the version, unless one of its runs has a pending activity."
 	case event == incident.EventStranded && j.hasLifeboat(build):
 		return "The TWD was deleted, and the worker controller force-deletes its versions. A lifeboat stands by to run this one again. " + incident.ActivitiesCanEscape
@@ -197,6 +203,8 @@ func (j *job) riskOf(event incident.Event, ref incident.DeploymentRef, build str
 		return fmt.Sprintf("The TWD was deleted. Its workers stay up until these runs finish, or until %s.", j.rec.DrainUntil.Format(time.RFC3339))
 	case j.acting() && j.mayHaveLifeboat(build):
 		return "The TWD was deleted, and the version is kept for its lifeboat."
+	case j.takingOver():
+		return "The TWD was deleted, and the version has no lifeboat."
 	case j.acting():
 		return "The TWD was deleted and its workers are stopping, but pinwatch cannot tear it down yet."
 	default:

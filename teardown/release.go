@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/ledger"
@@ -173,6 +174,10 @@ func (r *releaser) clearManagers(ctx context.Context, refs []incident.Deployment
 		if !kube.InScope(r.namespaces, record.Object.Namespace) {
 			continue
 		}
+		if err := r.finishTakeover(ctx, record); err != nil {
+			r.fail(fmt.Errorf("%s may be left half taken over from the worker controller; run this again: %w", record.Deployment, err))
+			continue
+		}
 		if record.MayManage {
 			if err := handBack(record.DeploymentRef); err != nil {
 				r.fail(fmt.Errorf("%s may still have pinwatch as its manager; run this again: %w", record.Deployment, err))
@@ -186,6 +191,19 @@ func (r *releaser) clearManagers(ctx context.Context, refs []incident.Deployment
 			r.warn(fmt.Errorf("could not look for manager identities in %s: %w", ref.Target, failed[ref.Endpoint]))
 		}
 	}
+}
+
+// finishTakeover removes what a takeover has left of the worker controller's finalizers, which the controller no longer can.
+func (r *releaser) finishTakeover(ctx context.Context, record deletion.Record) error {
+	if !record.TakenOver || record.TakeoverDone {
+		return nil
+	}
+	ref := connectionOf(record)
+	twds, err := r.cluster.ListTWDs(ctx, []string{ref.Namespace})
+	if err != nil {
+		return err
+	}
+	return removeControllerFinalizers(ctx, r.cluster, record, connectionUsers{twds: twds})
 }
 
 func (r *releaser) clearManager(ctx context.Context, ref incident.DeploymentRef) error {

@@ -43,8 +43,14 @@ func (j *job) bounded(ctx context.Context) (context.Context, context.CancelFunc)
 	if f := j.facts(); f.Holding() {
 		return j.until(ctx, f.HoldUntil())
 	}
+	// Once the controller has deleted the Deployments, which a later one does at once, the runs have no workers until the takeover.
+	if j.takingOver() && j.seen.Cluster.Known && (len(j.serving) == 0 || j.isNew()) {
+		return j.until(ctx, j.passStarted)
+	}
 	return j.until(ctx, time.Time{})
 }
+
+func (j *job) isNew() bool { return j.passStarted.Sub(j.created) < finalCheckTimeout }
 
 // until bounds calls by a deadline, which may be zero, and by the other TWDs' hold timeouts.
 func (j *job) until(ctx context.Context, deadline time.Time) (context.Context, context.CancelFunc) {

@@ -21,6 +21,14 @@ func (j *job) do(ctx context.Context, s deletion.Step) error {
 	switch s {
 	case deletion.RecordIntent:
 		return j.recordIntent(ctx)
+	case deletion.StandBy:
+		return j.standBy(ctx)
+	case deletion.TakeOver:
+		return j.takeOver(ctx)
+	case deletion.FinishTakeover:
+		return j.finishTakeover(ctx)
+	case deletion.CheckInstall:
+		return j.checkInstall(ctx)
 	case deletion.CheckFormer:
 		j.checkFormer(ctx)
 		return nil
@@ -84,7 +92,8 @@ func (j *job) recordIntent(ctx context.Context) error {
 		callCtx, cancel := j.bounded(ctx)
 		defer cancel()
 		var queues []incident.Queue
-		for _, build := range []string{d.Current, d.RampingBuildID} {
+		current := j.lastCurrent()
+		for _, build := range []string{current, d.RampingBuildID} {
 			if build == "" {
 				continue
 			}
@@ -98,7 +107,7 @@ func (j *job) recordIntent(ctx context.Context) error {
 				queues = append(queues, slices.DeleteFunc(info.Queues, func(q incident.Queue) bool { return slices.Contains(queues, q) })...)
 			}
 		}
-		j.rec.Begun, j.rec.MayManage, j.rec.FormerCurrent, j.rec.Queues = true, true, d.Current, queues
+		j.rec.Begun, j.rec.MayManage, j.rec.FormerCurrent, j.rec.Queues = true, true, current, queues
 		j.rec.FormerRamping, j.rec.FormerRampPercent = d.RampingBuildID, d.RampPercent
 		if j.getsLifeboats(j.rec.DeploymentRef) {
 			j.notePollers(callCtx)
@@ -205,6 +214,7 @@ func (j *job) deleteVersions(ctx context.Context) error {
 				polled = true
 			case errors.Is(err, errChanged):
 				return err
+			case errors.Is(err, errPostponed):
 			case err != nil:
 				errs = append(errs, fmt.Errorf("%s: %w", build, err))
 			}
@@ -244,14 +254,21 @@ func (j *job) deleteVersion(ctx context.Context, build string, c count) error {
 // will be left, but a ledger that is down does not keep the TWD.
 func (j *job) release(ctx context.Context) error {
 	j.fail(j.save(ctx))
-	object := j.rec.Object
-	meta := &kube.Meta{Kind: kube.Kind(object.Kind), ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name, UID: types.UID(j.uid)}}
-	if err := j.e.o.Cluster.RemoveFinalizer(ctx, meta, kube.TWDFinalizer); err != nil {
-		return err
+	if j.rec.TakenOver {
+		if err := removeControllerFinalizers(ctx, j.e.o.Cluster, j.rec, j.connectionUsers()); err != nil {
+			return err
+		}
 	}
-	if j.acting() && (j.seen.Temporal.Polled || j.seen.Temporal.Kept) {
+	if !j.rec.TakenOver || j.twd == nil || j.twd.Held() {
+		if err := j.e.o.Cluster.RemoveFinalizer(ctx, metaOf(j.rec.Object), kube.TWDFinalizer); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !j.acting() || j.rec.TakenOver:
+	case j.seen.Temporal.Polled || j.seen.Temporal.Kept:
 		j.log().Info("released the TWD so that its workers stop; the teardown goes on")
-	} else if j.acting() {
+	default:
 		j.log().Warn("released the TWD at the hold timeout; the teardown goes on")
 	}
 	if !j.rec.Checked {
@@ -263,6 +280,10 @@ func (j *job) release(ctx context.Context) error {
 	j.lifeboats.Tend(tendCtx) // The hold timeout may have cut a launch short, and the old workers are now stopping.
 	j.observeCluster(ctx)
 	return nil
+}
+
+func metaOf(o incident.Object) *kube.Meta {
+	return &kube.Meta{Kind: kube.Kind(o.Kind), ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: types.UID(o.UID)}}
 }
 
 // watchWorkers finds out whether each reported version's pollers are gone, or

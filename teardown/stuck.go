@@ -18,6 +18,8 @@ import (
 type stuckState struct {
 	// reported says that this job raised it, and mayBeOpen that it or an earlier leader's did.
 	reported, mayBeOpen bool
+	// onController says that it was about a deletion which had yet to be taken over.
+	onController bool
 	// checked is when the cause was last looked into, and workersSeen when a Deployment last polled for the deployment.
 	checked, workersSeen time.Time
 }
@@ -36,9 +38,15 @@ func (j *job) watchStuck(ctx context.Context) {
 		j.unstick(ctx) // The workers that it waits for serve the deployment, and nobody should stop them.
 		return
 	}
+	if j.rec.TakeoverDone && j.presence == deletion.Gone && j.stuck.onController {
+		j.unstick(ctx)
+	}
 	since := j.rec.DrainUntil
 	if j.acting() && j.problem == nil && j.rec.ReleasedAt.After(since) {
 		since = j.rec.ReleasedAt // After a late start, waiting out the pollers needs nobody.
+	}
+	if until := j.reinstallUntil(); j.acting() && j.rec.TakenOver && j.problem == nil && until.After(since) {
+		since = until
 	}
 	late := !time.Now().Before(since.Add(cfg.StuckAfter))
 	patienceEnds := j.rec.Object.DeletedAt.Add(j.e.timing.ControllerPatience)
@@ -50,10 +58,16 @@ func (j *job) watchStuck(ctx context.Context) {
 	}
 	j.stuck.checked = time.Now()
 	o := obstruction{pinned: j.reportedRuns()}
-	if j.rec.Skip == deletion.Controller && j.rec.Known() && (j.problem == nil || j.heldByController()) {
+	if j.isControllers() && (j.problem == nil || j.heldByController()) {
 		callCtx, cancel := j.until(ctx, time.Time{})
 		defer cancel()
+		held := j.heldByController()
 		o = j.diagnoseController(callCtx)
+		// If the controller has let go meanwhile, the workers that were found may be a lifeboat's.
+		if j.observeCluster(ctx); held && !j.heldByController() {
+			j.repeat = true
+			return
+		}
 	}
 	if !late && !o.endless {
 		return
@@ -66,7 +80,7 @@ func (j *job) watchStuck(ctx context.Context) {
 	if !o.endless && !o.deadlock {
 		finding.Cause, finding.Remedy = j.diagnose(ctx, o)
 	}
-	j.stuck.reported, j.stuck.mayBeOpen = true, true
+	j.stuck.reported, j.stuck.mayBeOpen, j.stuck.onController = true, true, j.takingOver()
 	j.e.o.Reporter.Raise(ctx, finding)
 }
 
@@ -108,7 +122,7 @@ func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy
 			{Purpose: "Fix the cause; pinwatch keeps trying, and then finishes by itself"},
 			advice.GiveUpTeardown(j.e.o.StateNamespace, "pinwatch-"+deletion.Kind+"-"+j.uid),
 		}
-	case j.acting():
+	case j.acting() && !j.takingOver():
 		remedy = []incident.Command{{Purpose: "Find them among the pollers of the deployment's task queues, and stop them"}}
 		if workers, listed := j.workers(ctx); len(workers) > 0 || !listed {
 			remedy = []incident.Command{j.stopWorkers(workers)}

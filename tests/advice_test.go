@@ -62,7 +62,7 @@ func (o *onCall) run(line string) {
 	t := o.t
 	t.Helper()
 	bin := harness.TempDir(t)
-	for name, path := range map[string]string{"pinwatch": harness.Binary(t), "kubectl": harness.Tool(t, "kubectl"), "temporal": harness.Tool(t, "temporal")} {
+	for name, path := range map[string]string{"pinwatch": harness.Binary(t), "kubectl": harness.Tool(t, "kubectl"), "temporal": harness.Tool(t, "temporal"), "helm": harness.Tool(t, "helm")} {
 		require.NoError(t, os.Symlink(path, filepath.Join(bin, name)))
 	}
 	result := harness.Command{

@@ -85,6 +85,8 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 	connection := f.CreateConnection(harness.ConnectionSpec{})
 	twd := f.CreateTWD(harness.TWDSpec{Finalizers: []string{harness.ControllerFinalizer}, Annotations: map[string]string{"pinwatch.dev/teardown": "skip"}}).Object
 	wd := f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "newer"}).Object
+	going := f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "going", Finalizers: []string{harness.ControllerFinalizer, otherFinalizer}}).Object
+	going.Delete()
 	shared := f.CreateConnection(harness.ConnectionSpec{Kind: harness.ClusterConnectionKind})
 	refs := f.CreatePodRefs("crawler")
 	createStateSecret(t, f, "slack", "token", "secret")
@@ -92,6 +94,9 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 		return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: labels}
 	}
 	_, err := f.Cluster.Client.AppsV1().Deployments(f.Namespace).Create(harness.Context(), plainDeployment(in(f.Namespace, "users-lifeboat", nil)), metav1.CreateOptions{})
+	require.NoError(t, err)
+	boat := map[string]string{lifeboatLabel: "0123456789"}
+	_, err = f.Cluster.Client.AppsV1().Deployments(f.Namespace).Create(harness.Context(), plainDeployment(in(f.Namespace, "own-lifeboat", boat)), metav1.CreateOptions{})
 	require.NoError(t, err)
 	const values = "{config: {lifeboat: {enabled: true}}, guard: {enabled: true}}"
 	release := f.InstallChart(values)
@@ -109,7 +114,6 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: f.StateNamespace, Name: "pinwatch"}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	boat := map[string]string{lifeboatLabel: "0123456789"}
 	harness.Retry(t, "the wider rights", func() error { return a.createDeployment(in("default", "crawler-lifeboat", boat)) })
 
 	const image, address = `{"spec":{"template":{"spec":{"containers":[{"name":"worker","image":"example.com/other"}]}}}}`, `{"spec":{"hostPort":"other.example:7233"}}`
@@ -122,6 +126,10 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 		"a label":                        a.patch(twd, `{"metadata":{"labels":{"temporal.io/migrated-to-wd":"true"}}}`),
 		"an owner":                       a.patch(twd, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Secret","name":"gone","uid":"1"}]}}`),
 		"the controller's finalizer":     a.patch(twd, `{"metadata":{"finalizers":[]}}`),
+		"another's finalizer":            a.patch(going, `{"metadata":{"finalizers":[]}}`),
+		"adding the controller's":        a.patch(wd, fmt.Sprintf(`{"metadata":{"finalizers":[%q]}}`, harness.ControllerFinalizer)),
+		"editing a user's Deployment":    a.patch(f.Object(harness.DeploymentKind, "users-lifeboat"), `{"spec":{"template":{"metadata":{"annotations":{"a":"b"}}}}}`),
+		"a lifeboat's image":             a.patch(f.Object(harness.DeploymentKind, "own-lifeboat"), image),
 		"another's annotation":           a.patch(twd, `{"metadata":{"annotations":{"meta.helm.sh/release-name":"other"}}}`),
 		"the user's opt-out":             a.patch(twd, `{"metadata":{"annotations":{"pinwatch.dev/teardown":null}}}`),
 		"deleting a worker":              a.delete(twd),
@@ -142,6 +150,11 @@ func TestChartsAccountCanChangeNoWorkerAndTouchOnlyWhatIsItsOwn(t *testing.T) {
 	assert.NoError(t, a.patch(twd, fmt.Sprintf(`{"metadata":{"finalizers":[%q,%q]}}`, harness.ControllerFinalizer, harness.CleanupFinalizer)))
 	assert.NoError(t, a.patch(wd, `{"metadata":{"annotations":{"pinwatch.dev/open-pinned-runs":"2"}}}`))
 	assert.NoError(t, a.createSecret(in(f.Namespace, "a-lifeboat-0123456789", boat), ""))
+	assert.NoError(t, a.createDeployment(in(f.Namespace, "crawler-lifeboat-0123456789", boat)))
+	takeover := `{"metadata":{"finalizers":["example.com/other"]}}`
+	assert.NoError(t, a.patch(going, takeover))
+	release.Upgrade(values, "config: {lifeboat: {automatic: false}}")
+	harness.Eventually(t, "the policy to refuse a takeover", func() bool { return a.patch(going, takeover) != nil })
 
 	// A second installation has a policy of its own, which this one's opt-out leaves alone.
 	second := harness.New(t, harness.WithTemporal(f.Temporal))

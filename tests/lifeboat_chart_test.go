@@ -19,6 +19,8 @@ var rightsOnlyForLifeboats = []authorizationv1.ResourceAttributes{
 	{Verb: "create", Resource: "secrets"}, {Verb: "delete", Resource: "secrets"},
 	{Verb: "create", Resource: "configmaps"}, {Verb: "delete", Resource: "configmaps"},
 	{Verb: "create", Resource: "serviceaccounts"}, {Verb: "delete", Resource: "serviceaccounts"}, {Verb: "patch", Resource: "serviceaccounts"},
+	{Verb: "patch", Group: "apps", Resource: "deployments"}, {Verb: "list", Resource: "secrets"}, {Verb: "watch", Resource: "secrets"},
+	{Verb: "patch", Group: "temporal.io", Resource: "workerdeployments"}, {Verb: "patch", Group: "temporal.io", Resource: "connections"},
 	{Verb: "list", Resource: "pods"}, {Verb: "get", Resource: "namespaces"},
 }
 

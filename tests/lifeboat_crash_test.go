@@ -58,9 +58,7 @@ func (r *boatRig) effect(c harness.Call, runsEnded bool) string {
 // side effect that isPoint chooses. It returns those at which it did.
 func crashLifeboat(t *testing.T, kind harness.Kind, when string, isPoint func(effect string) bool) []string {
 	r := newBoatRig(t, harness.TWDSpec{Kind: kind})
-	kube := harness.NewKubeProxy(t, r.Cluster)
-	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: []string{lifeboatOn}})
-	r.waitProvisioned(r.d)
+	kube := r.startBehindProxy(noReinstall)
 
 	var mu sync.Mutex
 	var reached []string
@@ -83,17 +81,9 @@ func crashLifeboat(t *testing.T, kind harness.Kind, when string, isPoint func(ef
 	kill := func(harness.Call) { r.d.Kill() }
 	crashes[when](r.proxy, isNew, kill)
 	crashes[when](kube, isNew, kill)
-	restartUntil := func(what string, done func() bool) {
-		harness.Eventually(t, what, func() bool {
-			if !r.d.Running() {
-				r.d.Launch()
-			}
-			return done()
-		})
-	}
 
 	r.twd.Uninstall()
-	restartUntil("the lifeboat to run", func() bool {
+	r.restartUntil("the lifeboat to run", func() bool {
 		return len(r.Events("LifeboatLaunched")) > 0 && len(recordsOfKind(r.Fixture, "teardown")) == 0 &&
 			strings.Contains(r.Pinwatch("lifeboat", "list").Stdout, "running")
 	})
@@ -104,7 +94,7 @@ func crashLifeboat(t *testing.T, kind harness.Kind, when string, isPoint func(ef
 
 	runsEnded.Store(true)
 	r.Temporal.Complete(r.runs...)
-	restartUntil("the lifeboat to end", func() bool { return r.isClosed() && len(r.Events("LifeboatRetired")) > 0 })
+	r.restartUntil("the lifeboat to end", func() bool { return r.isClosed() && len(r.Events("LifeboatRetired")) > 0 })
 	r.waitNothingLeft()
 	for _, reason := range []string{"LifeboatPrepared", "LifeboatLaunched", "LifeboatRetired"} {
 		assert.Len(t, r.Events(reason), 1, reason)

@@ -84,7 +84,10 @@ func TestDoctorSaysWhichVersionsCouldNotGetALifeboat(t *testing.T) {
 		assert.Contains(t, lines, names.Replace(want))
 	}
 	assert.Equal(t, 6, strings.Count(lines, "warning version "), lines)
-	assert.NotContains(t, doctor(0, "lifeboat: {enabled: false}"), "lifeboat")
+	off := doctor(0, "lifeboat: {enabled: false}")
+	assert.Regexp(t, `warning lifeboat: is off, so uninstalling a worker deployment \(6 found\) strands its pinned runs.* `+
+		`Fix: set lifeboat.enabled; or gate uninstalls with pinwatch check; or .*helm.sh/resource-policy=keep`, off)
+	assert.NotContains(t, off, "lifeboat in")
 
 	// From here on pinwatch may only list in one of the namespaces.
 	for _, args := range [][]string{
@@ -97,7 +100,7 @@ func TestDoctorSaysWhichVersionsCouldNotGetALifeboat(t *testing.T) {
 	waitLifeboatRights(t, f, f.Namespace, false)
 	lines = doctor(1, fmt.Sprintf("lifeboat: {enabled: true, namespaces: [%s]}", f.Namespace))
 	assert.Regexp(t, names.Replace(`failed lifeboat in namespace HERE: may not update deployments/scale, which lifeboat.enabled needs Fix: .*resources: \[deployments/scale\], verbs: \[update\]`), lines)
-	assert.Equal(t, 7, strings.Count(lines, "failed lifeboat in "), lines)
+	assert.Equal(t, 9, strings.Count(lines, "failed lifeboat in "), lines)
 	assert.Regexp(t, names.Replace("warning version HERE/crawler:claim, HERE/crawler:sound, HERE/crawler:unseen: cannot read Secret HERE/crawler, .*forbidden"), lines)
 	assert.Contains(t, lines, "0 of 4 versions")
 }

@@ -110,7 +110,7 @@ func TestLifeboatThatServer130DoesNotRegisterAgainIsRunning(t *testing.T) {
 	t.Parallel()
 	r := newBoatRig(t, workerDeployment)
 	r.proxy.ClaimVersion("1.30.2")
-	r.start()
+	r.startWithoutTakeover()
 	r.uninstall()
 	harness.Eventually(t, "the lifeboat to know its queues", func() bool {
 		return slices.ContainsFunc(r.Ledger(), func(record corev1.ConfigMap) bool {

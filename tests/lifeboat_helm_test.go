@@ -3,22 +3,18 @@ package tests
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	enumspb "go.temporal.io/api/enums/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
 // The retry interval gives a lifeboat a minute to poll, and the test keeps it from polling for a while.
-const helmLifeboatValues = "config: {lifeboat: {enabled: true}, teardown: {retryInterval: 2s}}"
+const helmLifeboatValues = "config: {lifeboat: {enabled: true, reinstallWindow: 0s}, teardown: {retryInterval: 2s}}"
 
 // helmRig is a team's release, beside pinwatch's own with the lifeboat on.
 type helmRig struct {
@@ -55,7 +51,7 @@ func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T)
 
 			// The lifeboat cannot poll yet, so the TWD's going waits neither for it nor for the runs.
 			unmute := r.kubelet.Mute(harness.OtherPod)
-			r.uninstallAndAssertOrder()
+			r.uninstall()
 			ns.Signal(harness.Finish, onTask)
 			r.waitActivity(onActivity, enumspb.PENDING_ACTIVITY_STATE_SCHEDULED)
 			harness.Eventually(t, "two runs to wait for a workflow task", func() bool {
@@ -64,11 +60,9 @@ func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T)
 			r.assertPodHasWhatTheReleaseGaveIt()
 			unmute()
 			assert.Equal(t, []string{"v1", "v1", "v1"}, ns.Await(onTask, onActivity, onTimer))
-			if c.deletion == "" {
-				r.d.WaitEvent("PinnedExecutionsAtRisk", "build_id", "v1")
-				r.d.WaitEvent("TeardownSkipped", "reason", "Lifeboat")
-				assert.Empty(t, r.d.Events("PinnedExecutionsStranded"))
-			}
+			r.d.WaitEvent("PinnedExecutionsAtRisk", "build_id", "v1")
+			r.d.WaitEvent("TeardownSkipped", "reason", "Lifeboat")
+			assert.Equal(t, c.deletion != "", len(r.d.Events("TeardownTakenOver")) == 1)
 
 			for i, build := range c.reinstalls {
 				r.reinstall(build)
@@ -79,7 +73,9 @@ func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T)
 
 			r.d.WaitEvent("LifeboatRetired", "reason", "Drained", "build_id", "v1")
 			r.waitNothingLeft()
-			assert.Empty(t, r.d.Events("LifeboatFailed"))
+			for _, event := range []string{"LifeboatFailed", "PinnedExecutionsStranded", "TeardownStuck", "InstallLost"} {
+				assert.Empty(t, r.d.Events(event))
+			}
 			assert.Empty(t, r.d.Events("LifeboatPrepared", "build_id", "v2"), "no run is pinned to it")
 			assertNeverForbidden(t, r.d)
 		})
@@ -138,71 +134,14 @@ func (r *helmRig) reinstall(build string) {
 		assert.Equal(t, lifeboat[0].UID, pods[0].UID, "the lifeboat runs on")
 	}
 	assert.Equal(t, account, r.account.Get().GetUID())
-	if r.deletion == harness.ChildrenKept {
-		r.Temporal.WaitDeletionRefused(v) // Or the next uninstall has no deadlock.
-	}
 }
 
 // uninstall returns once the release and its workers have gone.
 func (r *helmRig) uninstall() {
 	r.t.Helper()
-	earlier := len(r.d.Events("TeardownStuck"))
-	r.chart.Uninstall()
-	if r.deletion == harness.ChildrenKept {
-		r.endDeadlock(earlier)
-	}
-	r.twd.WaitGone()
-	r.twd.Connection.WaitGone()
+	r.chart.Uninstall("--wait", "--timeout", harness.Timeout.String())
+	assert.False(r.t, r.twd.Exists() || r.twd.Connection.Exists())
 	harness.Eventually(r.t, "the release's Pods to go", func() bool { return len(r.kubelet.Pods(harness.ChildPod)) == 0 })
-}
-
-// endDeadlock runs the command that pinwatch prints for a stuck teardown, other than the earlier ones.
-func (r *helmRig) endDeadlock(earlier int) {
-	r.t.Helper()
-	var shown struct{ Commands []printedCommand }
-	harness.Eventually(r.t, "the plan of a deadlock", func() bool {
-		if stuck := r.d.Events("TeardownStuck")[earlier:]; len(stuck) > 0 {
-			r.Pinwatch("incidents", stuck[0].Str("incident_id"), "-o", "json").JSON(r.t, &shown)
-		}
-		return slices.ContainsFunc(shown.Commands, func(c printedCommand) bool { return strings.Contains(c.Command, "delete deployments") })
-	})
-	(&onCall{t: r.t, f: r.Fixture}).run(commandWith(r.t, shown.Commands, "delete deployments"))
-}
-
-// uninstallAndAssertOrder checks that a lifeboat starts before pinwatch lets a TWD go, so that the runs
-// do not pause, but only after the controller has, since any poller would hang that.
-func (r *helmRig) uninstallAndAssertOrder() {
-	r.t.Helper()
-	gone := r.watchFor(r.twd.Kind, "", func(change watch.EventType, _ *unstructured.Unstructured) bool { return change == watch.Deleted })
-	launched := r.watchFor(harness.DeploymentKind, "pinwatch.dev/lifeboat", func(_ watch.EventType, u *unstructured.Unstructured) bool {
-		replicas, _, _ := unstructured.NestedInt64(u.Object, "spec", "replicas")
-		return replicas > 0
-	})
-	r.uninstall()
-	if r.deletion == "" {
-		assert.Less(r.t, launched(), gone(), "the launch comes before the release")
-	} else {
-		assert.Less(r.t, gone(), launched(), "the launch waits for the controller")
-	}
-}
-
-// watchFor starts a watch. Its result waits for the first wanted change, and returns its place among all the writes to etcd.
-func (r *helmRig) watchFor(kind harness.Kind, selector string, wanted func(watch.EventType, *unstructured.Unstructured) bool) func() int {
-	t := r.t
-	changes, err := r.Cluster.Dynamic.Resource(kind.GVR).Namespace(r.Namespace).Watch(harness.Context(), metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"})
-	require.NoError(t, err)
-	t.Cleanup(changes.Stop)
-	return func() int {
-		for change := range changes.ResultChan() {
-			if u, ok := change.Object.(*unstructured.Unstructured); ok && wanted(change.Type, u) {
-				revision, err := strconv.Atoi(u.GetResourceVersion())
-				require.NoError(t, err)
-				return revision
-			}
-		}
-		require.FailNow(t, "the awaited change never came to a "+kind.Name)
-		return 0
-	}
 }
 
 func (r *helmRig) waitActivity(run harness.Execution, state enumspb.PendingActivityState) {

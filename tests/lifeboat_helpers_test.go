@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	lifeboatOn    = "lifeboat: {enabled: true}"
+	lifeboatOn = "lifeboat: {enabled: true}"
+	// noReinstall lets the lifeboat of a deletion that was taken over retire as soon as its runs have ended.
+	noReinstall   = "lifeboat: {reinstallWindow: 0s}"
 	lifeboatLabel = "pinwatch.dev/lifeboat"
 )
 
@@ -29,13 +31,18 @@ type boatRig struct {
 // newBoatRig starts no daemon. A WorkerDeployment gets a controller that deletes the children first.
 func newBoatRig(t *testing.T, spec harness.TWDSpec) *boatRig {
 	t.Helper()
+	return newBoatRigBeside(t, harness.ChildrenFirst, spec)
+}
+
+func newBoatRigBeside(t *testing.T, deletion harness.Deletion, spec harness.TWDSpec) *boatRig {
+	t.Helper()
 	f := harness.New(t, harness.WithWorkloads())
 	r := &boatRig{heldRig: &heldRig{Fixture: f}, t: t, kubelet: f.RunKubelet(), refs: f.CreatePodRefs("crawler")}
 	r.proxy = harness.NewTemporalProxy(t, harness.ProxySpec{})
 	connection := harness.ConnectionSpec{Address: r.proxy.Address}
 	if spec.Kind == harness.WorkerDeploymentKind {
 		connection.Kind = harness.ConnectionKind
-		f.RunController(harness.ChildrenFirst)
+		f.RunController(deletion)
 	}
 	f.CreateConnection(connection)
 	spec.Refs = r.refs
@@ -50,6 +57,21 @@ func (r *boatRig) start(config ...string) {
 	r.t.Helper()
 	r.d = r.StartDaemon(append([]string{lifeboatOn}, config...)...)
 	r.waitProvisioned(r.d)
+}
+
+// startBehindProxy is start for a test that breaks the daemon's calls to Kubernetes.
+func (r *boatRig) startBehindProxy(config ...string) *harness.KubeProxy {
+	r.t.Helper()
+	kube := harness.NewKubeProxy(r.t, r.Cluster)
+	r.d = r.StartDaemonWith(harness.DaemonSpec{Kubeconfig: kube.Kubeconfig, Config: append([]string{lifeboatOn}, config...)})
+	r.waitProvisioned(r.d)
+	return kube
+}
+
+// startWithoutTakeover leaves a WorkerDeployment's deletion to the controller, for want of a right.
+func (r *boatRig) startWithoutTakeover(config ...string) {
+	r.t.Helper()
+	r.startBehindProxy(config...).Deny(harness.All(harness.Method("patch"), harness.Resource("workerdeployments")))
 }
 
 func (r *boatRig) waitProvisioned(d *harness.Daemon) {
@@ -140,4 +162,15 @@ func (r *boatRig) listed() (listedLifeboat, int) {
 	result.JSON(r.t, &list)
 	require.Len(r.t, list.Lifeboats, 1, result)
 	return list.Lifeboats[0], result.Code
+}
+
+// restartUntil starts the daemon again whenever it has been killed.
+func (r *boatRig) restartUntil(what string, done func() bool) {
+	r.t.Helper()
+	harness.Eventually(r.t, what, func() bool {
+		if !r.d.Running() {
+			r.d.Launch()
+		}
+		return done()
+	})
 }

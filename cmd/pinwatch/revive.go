@@ -29,9 +29,9 @@ func newReviveCommand() *cobra.Command {
 		Short: "Print a Deployment that runs a lost build again",
 		Long: `Print a plain Deployment that runs a lost build again, from the pod template
 that the daemon kept. Its workers resume the runs pinned to that version, with
-no risk of a replay failure. The worker controller leaves it alone: delete it
-once the runs have finished. A version with worker groups gives a List, with a
-Deployment for each.
+no replay risk unless the image's tag has moved. The worker controller leaves it
+alone: delete it once the runs have finished. A version with worker groups gives
+a List, with a Deployment for each.
 
 It prints nothing and exits 1 if the workers cannot start, or would hang a
 deletion that is under way, or if it cannot look for such a deletion. It changes

@@ -321,11 +321,16 @@ spec:
         : 'pinwatch.dev/lifeboat' in variables.labels && (
           variables.resource == 'serviceaccounts' ||
           variables.write in ['DELETE deployments', 'DELETE secrets', 'DELETE configmaps'] ||
-          variables.write == 'CREATE deployments' && variables.subject.metadata.name.endsWith('-lifeboat') ||
+          variables.write == 'CREATE deployments' && ['-lifeboat', '-lifeboat-' + variables.labels['pinwatch.dev/lifeboat']].exists(
+            suffix, variables.subject.metadata.name.endsWith(suffix)) ||
+          variables.write == 'UPDATE deployments' && dyn(object).spec.template.spec == dyn(oldObject).spec.template.spec &&
+            dyn(object).spec.template.metadata.labels == dyn(oldObject).spec.template.metadata.labels &&
+            object.metadata.?labels == oldObject.metadata.?labels ||
           variables.write in ['CREATE secrets', 'CREATE configmaps'] &&
             variables.subject.metadata.name.endsWith('-lifeboat-' + variables.labels['pinwatch.dev/lifeboat']))
     - name: ownFinalizers
-      expression: "['temporal.io/worker-deployment-cleanup', 'temporal.io/connection-in-use']"
+      expression: >-
+        ['temporal.io/worker-deployment-cleanup', 'temporal.io/connection-in-use']
     - name: usersAnnotations
       expression: "['pinwatch.dev/teardown', 'pinwatch.dev/drain-timeout', 'pinwatch.dev/lifeboat', 'pinwatch.dev/allow-delete']"
   validations:

@@ -106,6 +106,22 @@ tests:
             exp_annotations:
               summary: "The teardown of prod/a in pay is stuck"
 
+  - name: a lost install fires, and a stuck teardown is not one
+    interval: 1m
+    input_series:
+      - series: 'pinwatch_incident_open{kind="InstallLost",acknowledged="false",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a"}'
+        values: _x5 1x5
+      - series: 'pinwatch_incident_open{kind="TeardownStuck",acknowledged="false",namespace="ops",temporal_address="t:7233",temporal_namespace="pay",deployment="prod/a"}'
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PinwatchInstallLost, exp_alerts: []}
+      - eval_time: 6m
+        alertname: PinwatchInstallLost
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ops, temporal_address: "t:7233", temporal_namespace: pay, deployment: prod/a}
+            exp_annotations:
+              summary: "An install of prod/a in pay was lost, so it has no workers"
+
   - name: a target that was never scanned fires only once the daemon calls it blind
     interval: 1m
     input_series:

@@ -6,7 +6,7 @@ FROM (
     FROM pinwatch_events
     WHERE incident_id != '' AND event IN (
         'PinnedExecutionsAtRisk', 'PinnedExecutionsStranded', 'StrandedExecutionsDetected', 'StrandedExecutionsResolved',
-        'TeardownStuck', 'TeardownStuckResolved', 'TargetBlind', 'TargetBlindResolved',
+        'TeardownStuck', 'TeardownStuckResolved', 'InstallLost', 'InstallLostResolved', 'TargetBlind', 'TargetBlindResolved',
         'WorkerDeploymentUnwatched', 'WorkerDeploymentUnwatchedResolved', 'RolloutLimitNear', 'RolloutLimitResolved'
     )
     ORDER BY time DESC

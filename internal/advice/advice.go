@@ -43,6 +43,8 @@ func For(f incident.Finding, w Wording) Plan {
 		if p.cluster.Phase.Terminating() {
 			p.say(doNotReinstall)
 		}
+	case f.Kind == incident.InstallLost:
+		p.forLostInstall()
 	case f.Kind.AboutLimit():
 		p.forLimit()
 	case f.Kind == incident.ActivityAtRisk:

@@ -96,3 +96,17 @@ func (p *planner) endDeadlock() {
 	}
 	p.command("End the wait by stopping every Deployment that polls. "+effect, deleteDeployments(p.cluster.Namespace, names))
 }
+
+// forLostInstall has the repair wait while the object is Terminating, since it would be lost too.
+func (p *planner) forLostInstall() {
+	for _, repair := range p.Remedy {
+		if p.cluster.Phase != incident.Gone && p.Object != nil {
+			repair.Purpose += ", once the " + p.object() + " has gone"
+			if repair.Line != "" {
+				object := strings.ToLower(p.Object.Kind) + ".temporal.io/" + p.Object.Name
+				repair.Line = kubectl(p.Object.Namespace, "wait", "--for=delete", "--timeout=15m", object) + " && " + repair.Line
+			}
+		}
+		p.add(repair)
+	}
+}

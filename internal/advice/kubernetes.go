@@ -2,6 +2,7 @@ package advice
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -67,4 +68,17 @@ func ReleaseNamespace(stateNamespace, namespace string) incident.Command {
 // GiveUpTeardown deletes the ConfigMap that holds a teardown's record.
 func GiveUpTeardown(stateNamespace, configMap string) incident.Command {
 	return incident.Command{Purpose: "Or give the teardown up, leaving Temporal as it is", Line: kubectl(stateNamespace, "delete", "configmap", configMap)}
+}
+
+// RepeatHelmRevision repairs a release that lacks an object. helm install would refuse the name, and helm upgrade needs the chart.
+func RepeatHelmRevision(namespace, release string, revision int) incident.Command {
+	return incident.Command{
+		Purpose: "Have Helm make what the release lacks, from the revision that it already has",
+		Line:    text.Shell("helm", "rollback", "--namespace", namespace, release, strconv.Itoa(revision)),
+	}
+}
+
+// ApplyAgain repairs an install of which pinwatch has no record.
+func ApplyAgain() incident.Command {
+	return incident.Command{Purpose: "Apply it again; with Helm, use helm upgrade"}
 }

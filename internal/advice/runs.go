@@ -41,6 +41,9 @@ func (p *planner) forStrandedRuns() {
 func (p *planner) bringWorkersBack() {
 	i := slices.IndexFunc(p.cluster.Workers, func(w incident.Worker) bool { return w.BuildID == p.BuildID })
 	if i >= 0 {
+		if p.cluster.Revival == incident.RevivalBlocked {
+			p.say("No new pod of the build can start: " + p.cluster.Obstacle + ".")
+		}
 		p.command("The build has a Deployment: see why its pods do not poll yet",
 			kubectl(p.cluster.Namespace, "describe", "deployment", p.cluster.Workers[i].Name))
 		return

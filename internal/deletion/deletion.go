@@ -19,6 +19,15 @@ type Subject struct {
 	Controllers bool `json:"controllers,omitempty"`
 	Migrating   bool `json:"migrating,omitempty"`
 	NoLifeboat  bool `json:"no_lifeboat,omitempty"`
+	// Helm is set for a TWD that Helm installed.
+	Helm HelmInstall `json:"helm,omitzero"`
+}
+
+// HelmInstall says which release made a TWD, and when.
+type HelmInstall struct {
+	Namespace string    `json:"namespace"`
+	Release   string    `json:"release"`
+	Time      time.Time `json:"time"`
 }
 
 // Validate is called by the ledger.
@@ -39,14 +48,30 @@ type Record struct {
 	Pollers []string `json:"pollers,omitempty"`
 	// PodGrace is how long the TWD's pods may take to stop, if they ask for more than Kubernetes' default.
 	PodGrace time.Duration `json:"pod_grace,omitempty"`
+	// Connection is the one that a takeover frees from the worker controller's finalizer.
+	Connection Connection `json:"connection,omitzero"`
+	// SpecHash tells the Terminating TWD's spec from one that an install has written since.
+	SpecHash string `json:"spec_hash,omitempty"`
 	// Reports holds what was last told of each version, so that a retry repeats nothing.
 	Reports []Report `json:"reports,omitempty"`
 	// UnusableSince is when calls began to fail for want of credentials.
 	UnusableSince time.Time `json:"unusable_since,omitzero"`
 }
 
+// Connection is one in the TWD's namespace, or a ClusterConnection.
+type Connection struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
 // Progress is the part of a record that decides the next step.
 type Progress struct {
+	// Takeover says that pinwatch means to do the worker controller's teardown. TakenOver is set from before
+	// the first of its finalizers goes, and TakeoverDone once all have and that is announced.
+	Takeover     bool `json:"takeover,omitempty"`
+	TakenOver    bool `json:"taken_over,omitempty"`
+	TakeoverDone bool `json:"takeover_done,omitempty"`
+
 	// Begun is set once the deployment has been described, and before any change to it.
 	Begun bool `json:"begun,omitempty"`
 	// FormerCurrent and FormerRamping are the builds that got new work then.
@@ -84,7 +109,20 @@ type Progress struct {
 	Announced bool `json:"announced,omitempty"`
 	// WorkersKnown is set once the pollers that Temporal lists are known not to be those of dead pods.
 	WorkersKnown bool `json:"workers_known,omitempty"`
+	// Install is what is known of an install that was made while the TWD was Terminating.
+	Install Install `json:"install,omitempty"`
 }
+
+// Install is a state of the search for a lost install. The zero value means that there is nothing to look for.
+type Install string
+
+// The states.
+const (
+	// InstallPossible lasts until the TWD has gone, and its release has been read since.
+	InstallPossible Install = "possible"
+	// InstallLost lasts until the TWD is back, or its release is not.
+	InstallLost Install = "lost"
+)
 
 // Report is the last audit record about one version, or with no build ID,
 // about a deployment whose versions could not be listed.

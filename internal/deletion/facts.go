@@ -18,6 +18,11 @@ type Facts struct {
 	Temporal   Temporal
 	Survivors  Survivors
 
+	// TakeoverDenied says that pinwatch lacks a right or the credentials for a takeover.
+	TakeoverDenied bool
+	// WorkersNeeded says that the TWD's Deployments may serve pinned runs for which no lifeboat stands by.
+	WorkersNeeded bool
+
 	// IntentStored says that the ledger holds the record, with Begun.
 	IntentStored bool
 	// RecordDeleted says that a person deleted the record after the teardown was reported as stuck.
@@ -38,7 +43,7 @@ type Facts struct {
 // Presence is how far the TWD is on its way out.
 type Presence int
 
-// The TWD has pinwatch's finalizer, has only others', or does not exist.
+// The TWD has a finalizer that is pinwatch's to remove, has only others, or does not exist.
 const (
 	Held Presence = iota
 	Terminating
@@ -58,7 +63,7 @@ type Cluster struct {
 	Released bool
 
 	// These are read only if nothing above is an objection.
-	NoConnection, ForeignName, CRDDeleting, OrphanedWorkers bool
+	NoConnection, ForeignName, CRDDeleting, OrphanedWorkers, NamespaceDeleting bool
 }
 
 // TWD is what matters of one object.
@@ -68,6 +73,8 @@ type TWD struct {
 	Migrating bool
 	// Controllers says that the worker controller answers for its deletion.
 	Controllers bool
+	// OpenToTakeover says that the controller's finalizer holds it, and that it would get automatic lifeboats.
+	OpenToTakeover bool
 	// Annotated says that it asks for no teardown, and Orphaning that it is deleted without its Deployments.
 	Annotated, Orphaning bool
 	// DrainsLonger is set on a twin that is held for the same target, and is the one to tear it down.
@@ -130,7 +137,7 @@ func (f Facts) NeedsTemporal() bool {
 // NeedsPollers reports whether the routing may be changed only if no worker polls: after a long
 // outage, or where a TWD that came back could not be seen.
 func (f Facts) NeedsPollers() bool {
-	return f.Acting() && !f.Cleared && f.Presence != Held && (f.pollersOverstayed() || f.Cluster.Partial)
+	return f.Acting() && !f.Cleared && f.released() && (f.pollersOverstayed() || f.Cluster.Partial)
 }
 
 // AwaitsPromotion reports that the TWD came back after its routing was cleared,
@@ -144,8 +151,11 @@ func (f Facts) Unfinished() bool {
 	if f.Skip == Abandoned {
 		return f.Holding() && f.Cluster.Known
 	}
-	return f.MayManage || f.Phase() == Auditing || f.Presence != Gone || f.AwaitsPromotion()
+	return f.MayManage || f.Phase() == Auditing || f.Presence != Gone || f.AwaitsPromotion() || f.TakenOver != f.TakeoverDone
 }
+
+// released reports that pinwatch has no more say in when the TWD goes.
+func (f Facts) released() bool { return f.Presence != Held && !f.takingOver() }
 
 func (f Facts) pollersOverstayed() bool { return f.Now.Sub(f.ReleasedAt) >= f.PollerTimeout }
 

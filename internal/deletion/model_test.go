@@ -165,7 +165,7 @@ var clusterCauses = slices.DeleteFunc(slices.Clone(causes), func(c cause) bool {
 	f := free()
 	f.Begun, f.Presence = true, Gone
 	c.arise(&f)
-	ownFactsOnly := f.Begun && f.Presence == Gone && !f.ObserveMode && !f.Claimed()
+	ownFactsOnly := f.Begun && f.Presence == Gone && !f.TakenOver && !f.ObserveMode && !f.Claimed()
 	return !ownFactsOnly || slices.Contains([]Reason{Abandoned, NoCredentials, UnsafeName, Lifeboat, ActivitiesPending, InUse}, c.reason)
 })
 

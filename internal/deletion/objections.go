@@ -55,14 +55,15 @@ var objections = []objection{
 		holds: func(f Facts) bool { return f.Cluster.Own.Migrating }},
 	{reason: UnsafeName, wording: `the deployment name holds "." or ":", which Temporal would read as another deployment's`,
 		holds: func(f Facts) bool { return f.UnsafeName }},
+	// It was installed and deleted again, and the later deletion has a teardown of its own.
+	{reason: Claimed, wording: claimedWording,
+		holds: func(f Facts) bool { return f.TakenOver && f.hasControllersTwin() }},
 	{reason: Controller, audited: true, wording: "the worker controller tears this object down",
-		holds: func(f Facts) bool {
-			return f.Cluster.Own.Controllers || f.anyTwin(func(t TWD) bool { return t.Controllers })
-		}},
+		holds: func(f Facts) bool { return f.hasControllersTwin() || (f.Cluster.Own.Controllers && !f.takesOver()) }},
 	{reason: ObserveMode, audited: true, wording: "pinwatch is in observe mode",
 		holds: func(f Facts) bool { return f.ObserveMode }},
 	{reason: NoFinalizer, audited: true, wording: "the TWD did not have pinwatch's finalizer",
-		holds: func(f Facts) bool { return f.Starting && f.Presence != Held }},
+		holds: func(f Facts) bool { return f.Starting && f.released() }},
 	{reason: Annotated, audited: true, wording: "the annotation pinwatch.dev/teardown asks for no teardown",
 		holds: func(f Facts) bool { return f.Cluster.Own.Annotated }},
 	{reason: Orphaned, audited: true, wording: orphanedWording,
@@ -97,7 +98,11 @@ func (f Facts) Objection() Reason {
 	phase := f.Phase()
 	for _, o := range objections {
 		open := !phase.Ended() || (o.harmless && phase == Auditing) || (o.givesUp && phase != Failed)
-		if open && o.holds(f) {
+		switch {
+		case !open || !o.holds(f):
+		case phase == TakingOver && o.audited:
+			return Controller // Whatever keeps pinwatch from it, the controller goes ahead.
+		default:
 			return o.reason
 		}
 	}
@@ -120,17 +125,21 @@ func (r Reason) row() objection {
 
 func (f Facts) anyTwin(is func(TWD) bool) bool { return slices.ContainsFunc(f.Cluster.Twins, is) }
 
+func (f Facts) hasControllersTwin() bool { return f.anyTwin(func(t TWD) bool { return t.Controllers }) }
+
 // inUse reports signs that something other than the TWD runs the deployment.
 func (f Facts) inUse() bool {
 	t := f.Temporal
 	if !t.Known || !t.Exists {
 		return false
 	}
-	released, ours := f.Presence != Held, t.Manager == Pinwatch
+	released, ours := f.released(), t.Manager == Pinwatch
 	routed := t.routed() && !f.ownsRouting()
 	routedAgain := f.RoutingFinal && routed
 	takenFromPinwatch := f.Cleared && !ours && !f.NoManagers && (t.Manager != Nobody || routed)
-	routedDuringOutage := released && !ours && (!f.NoManagers || !f.Begun) && routed && t.RoutingChanged.After(f.ReleasedAt)
+	// The worker controller's last pass outlives a takeover, and may have cleared only the ramp so far.
+	rerouted := t.RoutingChanged.After(f.ReleasedAt) && (!f.TakenOver || !t.OnlyFormerRouting)
+	routedDuringOutage := released && !ours && (!f.NoManagers || !f.Begun) && routed && rerouted
 	stillPolled := released && t.Polled && f.pollersOverstayed() && f.noSurvivors()
 	survivorsStay := f.Survivors.Stay && f.routedToSurvivors() && f.RestoreAnnounced
 	return routedAgain || takenFromPinwatch || routedDuringOutage || stillPolled || survivorsStay || f.restoreUndone()

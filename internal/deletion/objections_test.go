@@ -30,6 +30,7 @@ var causes = []cause{
 	{"live twin", Claimed, false, twin(TWD{Live: true})},
 	{"migration", Migrating, false, func(f *Facts) { f.Cluster.Own.Migrating = true }},
 	{"unsafe name", UnsafeName, false, func(f *Facts) { f.UnsafeName = true }},
+	{"a later deletion after a takeover", Claimed, false, func(f *Facts) { f.TakenOver, f.TakeoverDone = true, true; twin(TWD{Controllers: true})(f) }},
 	{"controller's", Controller, true, func(f *Facts) { f.Cluster.Own.Controllers = true }},
 	{"controller's twin", Controller, true, twin(TWD{Controllers: true})},
 	{"observe mode", ObserveMode, true, func(f *Facts) { f.ObserveMode = true }},
@@ -143,7 +144,8 @@ func TestAReasonOfALaterReleaseIsAudited(t *testing.T) {
 
 func TestPhasesFollowTheRecord(t *testing.T) {
 	for phase, records := range map[Phase][]Progress{
-		Pending:         {{}},
+		TakingOver:      {{Takeover: true}, {Takeover: true, Begun: true}},
+		Pending:         {{}, {Takeover: true, TakenOver: true}},
 		ClearingRouting: {{Begun: true}},
 		Draining:        {{Begun: true, Cleared: true}},
 		Deleting:        {{Begun: true, Cleared: true, Drained: true}, {Begun: true, Cleared: true, ReleasedAt: time.Unix(1, 0)}},

@@ -5,6 +5,8 @@ type Phase string
 
 // The phases. A teardown goes down the list, and can leave it for one of the last three at any point.
 const (
+	// TakingOver prepares lifeboats while the worker controller still has the deletion.
+	TakingOver Phase = "TakingOver"
 	// Pending has changed nothing yet.
 	Pending         Phase = "Pending"
 	ClearingRouting Phase = "ClearingRouting"
@@ -32,6 +34,8 @@ func (p Progress) Phase() Phase {
 		return Skipped
 	case p.Completed:
 		return Completed
+	case p.takingOver():
+		return TakingOver
 	case !p.Begun:
 		return Pending
 	case !p.Cleared:

@@ -7,6 +7,9 @@ type Step string
 const (
 	Wait             Step = "wait"
 	RecordIntent     Step = "record the intent"
+	StandBy          Step = "have the lifeboats stand by"
+	TakeOver         Step = "take the deletion over"
+	FinishTakeover   Step = "finish the takeover"
 	TakeManager      Step = "take the manager identity"
 	ClearRamp        Step = "clear the ramp"
 	SetUnversioned   Step = "set the current version to unversioned"
@@ -24,13 +27,15 @@ const (
 	Announce         Step = "announce the result"
 	Recount          Step = "count the pinned runs again"
 	WatchWorkers     Step = "see whether the workers live"
+	CheckInstall     Step = "look for a lost install"
 	CloseRecord      Step = "close the record"
 )
 
 // Next picks the next step. A pass takes steps until it is told to wait, and tries none of them twice.
 func Next(f Facts) Step {
-	var step Step
+	step := takeOver(f)
 	switch {
+	case step != Wait || f.Phase() == TakingOver:
 	case f.Phase().Ended():
 		step = conclude(f)
 	case !f.Overdue():
@@ -47,6 +52,8 @@ func Next(f Facts) Step {
 		return ReleaseTWD
 	case f.releasedUncounted() && !f.Tried[CheckPinned] && !f.Tried[DeleteVersions]:
 		return CheckPinned
+	case f.Install != "" && f.Cluster.Known && !f.Tried[CheckInstall]:
+		return CheckInstall
 	default:
 		return Wait
 	}
@@ -115,7 +122,7 @@ func conclude(f Facts) Step {
 		return Recount
 	case f.Presence == Gone && f.pollersMayBeStale():
 		return WatchWorkers
-	case f.Unfinished() || f.needsRecount():
+	case f.Unfinished() || f.needsRecount() || (f.Install != "" && phase != Failed):
 		return Wait
 	default:
 		return CloseRecord
@@ -124,25 +131,28 @@ func conclude(f Facts) Step {
 
 // releasedUncounted reports that the hold timeout let the TWD go before its runs were counted.
 func (f Facts) releasedUncounted() bool {
-	return f.Acting() && !f.Checked && f.Presence != Held && !f.Now.Before(f.HoldUntil()) && f.Temporal.Known
+	return f.Acting() && !f.Checked && f.released() && !f.Now.Before(f.HoldUntil()) && f.Temporal.Known
 }
 
 // Advance returns the progress with all that follows from the facts alone.
 func Advance(f Facts) Progress {
-	if f.Presence != Held && f.ReleasedAt.IsZero() {
+	if f.released() && f.ReleasedAt.IsZero() {
 		f.ReleasedAt = f.Now
 	}
 	if f.Presence == Gone && f.Cluster.Known && f.GoneAt.IsZero() {
 		f.GoneAt = f.Now
 	}
 	if reason := f.Objection(); reason != "" {
+		if f.Phase() == TakingOver {
+			f.Checked, f.FormerCurrent, f.FormerRamping = false, "", "" // The runs are told of again, as the controller strands them.
+		}
 		if f.Skip = reason; f.Phase() == Failed {
 			// It has a new result to announce, and waits for nothing more.
 			f.Announced, f.FormerCurrent, f.WorkersKnown = false, "", true
 		}
 	}
 	t := f.Temporal
-	if t.Known && f.Skip == "" && f.Cluster.Known {
+	if t.Known && f.Skip == "" && f.Cluster.Known && f.Phase() != TakingOver {
 		f.Completed = f.Completed || !t.Exists
 		if t.Exists && f.Begun && !t.routed() && (t.Manager == Pinwatch || f.NoManagers) {
 			f.Cleared, f.RoutingFinal = true, f.RoutingFinal || f.Presence == Gone

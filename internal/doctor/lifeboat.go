@@ -14,6 +14,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -42,8 +43,10 @@ type obstacle struct {
 // lifeboats says which versions could not get a lifeboat if they were deleted now. These
 // are warnings, since such a version is torn down and reported as with the lifeboat off.
 func (d Doctor) lifeboats(ctx context.Context, found discovered) []Check {
-	if !d.Config.Lifeboat.Enabled || !found.listed {
+	if !found.listed {
 		return nil
+	} else if !d.Config.Lifeboat.Enabled {
+		return unprotected(found.twds)
 	}
 	twds := found.twds
 	excluded, owners := remarks{area: areaLifeboat}, map[types.UID]watchedTWD{}
@@ -131,14 +134,7 @@ func (d Doctor) versions(ctx context.Context, owners map[types.UID]watchedTWD) (
 
 // refOf gives the child's variables the last word, since a TWD can be edited while its old children stay as they are.
 func refOf(child *appsv1.Deployment, ref incident.DeploymentRef) incident.DeploymentRef {
-	env := map[string]string{}
-	for _, container := range slices.Backward(child.Spec.Template.Spec.Containers) {
-		for _, variable := range container.Env {
-			if env[variable.Name] = variable.Value; strings.Contains(variable.Value, "$(") {
-				env[variable.Name] = "" // Only the kubelet knows its value.
-			}
-		}
-	}
+	env := kube.WorkerEnv(child.Spec.Template.Spec.Containers)
 	ref.Namespace, ref.Deployment = cmp.Or(env[kube.NamespaceVariable], ref.Namespace), cmp.Or(env[kube.DeploymentVariable], ref.Deployment)
 	return ref
 }
@@ -161,7 +157,31 @@ func (d Doctor) templateObstacles(ctx context.Context, v *version) []obstacle {
 			return []obstacle{{detail: "no pod template is kept", fix: "the leader keeps one as soon as it sees the Deployment: check that it runs, and read its log"}}
 		}
 	}
+	for _, t := range kept {
+		switch err := lifeboat.DryRun(ctx, d.Cluster, v.ref, v.buildID, t); {
+		case err == nil:
+		case kube.IsRefusal(err):
+			return []obstacle{{detail: "its lifeboat's Deployment would be refused: " + err.Error(), fix: "grant the rights listed above, or have the policy allow Deployments with the label " + lifeboat.Label}}
+		default:
+			return []obstacle{{detail: "cannot try its lifeboat's Deployment: " + err.Error(), fix: "check the API server and its webhooks, then run doctor again"}}
+		}
+	}
 	return nil
+}
+
+// unprotected says what an uninstall costs with the lifeboat off.
+func unprotected(twds []watchedTWD) []Check {
+	exposed := slices.DeleteFunc(slices.Clone(twds), func(t watchedTWD) bool { return t.KeptByHelm || t.Terminating() })
+	if len(exposed) == 0 {
+		return nil
+	}
+	cost := fmt.Sprintf("is off, so uninstalling a worker deployment (%d found) strands its pinned runs until their builds run again, and stops its new work", len(exposed))
+	if slices.ContainsFunc(exposed, func(t watchedTWD) bool { return t.Controllers() }) {
+		cost += ". The worker controller's deletion also takes five minutes or more, hands pending activities to other workers, and loses an install that is made meanwhile"
+	}
+	return []Check{{areaLifeboat, "lifeboat", Warning, cost,
+		"set lifeboat.enabled; or gate uninstalls with pinwatch check; or annotate each worker deployment, its Connection, " +
+			"ServiceAccount, Secrets and ConfigMaps helm.sh/resource-policy=keep"}}
 }
 
 // obstacleChecks gives one line to all the versions that have the same obstacle.

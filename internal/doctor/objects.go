@@ -8,6 +8,7 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/lifeboat"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
@@ -69,7 +70,7 @@ func (d Doctor) objects(ctx context.Context) (found discovered, checks []Check) 
 		}
 		if ref := (incident.DeploymentRef{Endpoint: targets.EndpointOf(twd, connection), Deployment: twd.Deployment()}); ref.Known() {
 			found.twds = append(found.twds, watchedTWD{twd, ref})
-			if skipped, _ := twd.Skipped(); enforce && !skipped && !twd.Controllers() {
+			if skipped, _ := twd.Skipped(); enforce && !skipped && (!twd.Controllers() || lifeboat.TakesOver(d.Config, twd)) {
 				found.tornDown = append(found.tornDown, ref)
 			}
 		}

@@ -43,7 +43,7 @@ func (d Doctor) readPodObjects(ctx context.Context, versions []*version) podObje
 	direct, pullSecrets := map[podObject]bool{}, map[podObject]bool{}
 	for _, v := range versions {
 		for _, n := range v.needs {
-			if n.Kind != revive.ClaimKind {
+			if n.Copied() {
 				direct[podObject{n.Kind, v.ref.K8sNamespace, n.Name}] = true
 			}
 		}
@@ -113,6 +113,9 @@ func (all podObjects) obstacles(v *version) (found []obstacle) {
 		case n.Kind == revive.ClaimKind:
 			found = append(found, obstacle{possible: true, detail: fmt.Sprintf("its pods mount %s, which a lifeboat never re-creates", o),
 				fix: "keep the claim through an uninstall, as with the annotation helm.sh/resource-policy=keep"})
+		case !n.Copied():
+			found = append(found, obstacle{possible: true, detail: fmt.Sprintf("its pods need %s, which a lifeboat cannot copy", o),
+				fix: "keep it through an uninstall, as with the annotation helm.sh/resource-policy=keep"})
 		case apierrors.IsNotFound(err) && !n.Optional:
 			found = append(found, obstacle{detail: fmt.Sprintf("its pods need %s, which does not exist", o), fix: "create it: no new pod of this version can start either"})
 		case err != nil && !apierrors.IsNotFound(err):

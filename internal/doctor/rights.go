@@ -72,24 +72,31 @@ func watchedNeeds(cfg config.Config) []need {
 	return needs
 }
 
-func lifeboatNeeds() []need {
+func lifeboatNeeds(cfg config.Config) []need {
 	const purpose = "lifeboat.enabled"
-	return []need{
-		{group: "apps", resource: "deployments", verbs: []string{"list", "watch", "create", "delete"}, purpose: purpose},
+	needs := []need{
+		{group: "apps", resource: "deployments", verbs: []string{"list", "watch", "create", "delete", "patch"}, purpose: purpose},
 		{group: "apps", resource: "deployments/scale", verbs: []string{"update"}, purpose: purpose},
 		{resource: "secrets", verbs: []string{"get", "create", "delete"}, purpose: purpose},
 		{resource: "configmaps", verbs: []string{"get", "create", "delete"}, purpose: purpose},
 		{resource: "serviceaccounts", verbs: []string{"get", "create", "delete", "patch"}, purpose: purpose},
 		{resource: "pods", verbs: []string{"list"}, purpose: purpose},
 		{resource: "namespaces", verbs: []string{"get"}, purpose: purpose},
+		{resource: "secrets", verbs: []string{"list", "watch"}, purpose: "a lifeboat's wait for Helm's uninstall", optional: true},
 	}
+	for _, kind := range []kube.Kind{kube.NewTWD, kube.NewConnection} {
+		if r := kind.Resource(); cfg.Lifeboat.Automatic {
+			needs = append(needs, need{group: r.Group, resource: r.Resource, verbs: []string{"patch"}, purpose: "the takeover of a deletion"})
+		}
+	}
+	return needs
 }
 
 func (d Doctor) rights(ctx context.Context) []Check {
 	checks := d.rightsIn(ctx, "state namespace "+d.StateNamespace, d.StateNamespace, stateNeeds(d.Config))
 	checks = append(checks, d.rightsInEach(ctx, "", d.Config.Kubernetes.Namespaces, watchedNeeds(d.Config))...)
 	if d.Config.Lifeboat.Enabled {
-		checks = append(checks, d.rightsInEach(ctx, "lifeboat in ", d.Config.LifeboatNamespaces(), lifeboatNeeds())...)
+		checks = append(checks, d.rightsInEach(ctx, "lifeboat in ", d.Config.LifeboatNamespaces(), lifeboatNeeds(d.Config))...)
 	}
 	return checks
 }

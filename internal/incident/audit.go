@@ -21,6 +21,9 @@ const (
 	EventTeardownCompleted Event = "TeardownCompleted"
 	EventTeardownSkipped   Event = "TeardownSkipped"
 	EventTeardownFailed    Event = "TeardownFailed"
+	EventTakenOver         Event = "TeardownTakenOver"
+	EventInstallLost       Event = "InstallLost"
+	EventInstallResolved   Event = "InstallLostResolved"
 	EventRoutingRestored   Event = "RoutingRestored"
 	EventScanFailed        Event = "ScanFailed"
 	EventInvalidObject     Event = "InvalidObject"
@@ -60,6 +63,9 @@ var events = map[Event]eventText{
 	EventTeardownCompleted: {"worker deployment teardown completed", false},
 	EventTeardownSkipped:   {"worker deployment teardown skipped", false},
 	EventTeardownFailed:    {"worker deployment teardown failed", true},
+	EventTakenOver:         {"worker deployment teardown taken over from the worker controller", false},
+	EventInstallLost:       {"an install was lost with a worker deployment that was being deleted", true},
+	EventInstallResolved:   {"an install is no longer lost", false},
 	EventRoutingRestored:   {"worker deployment routing restored", false},
 	EventScanFailed:        {"could not scan for stranded workflows", true},
 	EventInvalidObject:     {"object is malformed", true},

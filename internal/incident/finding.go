@@ -54,6 +54,8 @@ const (
 	TargetBlind Kind = "TargetBlind"
 	// TeardownStuck is a teardown that needs a person.
 	TeardownStuck Kind = "TeardownStuck"
+	// InstallLost is an install that landed on a Terminating TWD, and so goes with it.
+	InstallLost Kind = "InstallLost"
 	// Unwatched is TWDs that pinwatch cannot watch, for one cause. It has no target.
 	Unwatched Kind = "Unwatched"
 	// LimitNear and LimitReached are a count that will stop a rollout, or has.
@@ -68,6 +70,9 @@ func (k Kind) Stranded() bool {
 
 // Pinned reports whether findings of this kind are about all the open runs that are pinned to a version.
 func (k Kind) Pinned() bool { return k == VersionDeleted || k == VersionUnserved || k == AtRisk }
+
+// AboutDeletion reports whether findings of this kind are about a TWD's deletion, and not about runs.
+func (k Kind) AboutDeletion() bool { return k == TeardownStuck || k == InstallLost }
 
 // RunState says whether a stranded run is held up yet.
 type RunState string
@@ -229,7 +234,7 @@ const (
 // that a teardown and a scan report one incident.
 //
 // namespaceID is the namespace's identity, which is the same through every
-// address. Where that cannot be known (TargetBlind, TeardownStuck), pass
+// address. Where that cannot be known (TargetBlind, TeardownStuck, InstallLost), pass
 // Target.String().
 func ID(kind Kind, namespaceID string, v Version) string {
 	problem := string(kind)

@@ -188,6 +188,8 @@ func (i Incident) Audit(r Revision) (Audit, bool) {
 	switch r.Kind {
 	case TeardownStuck:
 		begins, ends = EventTeardownStuck, EventTeardownUnstuck
+	case InstallLost:
+		begins, ends = EventInstallLost, EventInstallResolved
 	case TargetBlind:
 		begins, ends = EventBlind, EventBlindResolved
 	case Unwatched:

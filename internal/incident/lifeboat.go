@@ -25,8 +25,11 @@ const (
 	LifeboatStopped LifeboatState = "stopped"
 )
 
-// LifeboatDrained is the reason of a lifeboat that has retired because no pinned run is open.
-const LifeboatDrained = "Drained"
+// The reasons of a lifeboat that has retired: no pinned run is open, or the build has Deployments of its own again, and is polled.
+const (
+	LifeboatDrained    = "Drained"
+	LifeboatSuperseded = "Superseded"
+)
 
 // NeedsPerson reports whether the state is worth waking someone for.
 func (s LifeboatState) NeedsPerson() bool { return s == LifeboatFailed || s == LifeboatOverdue }
@@ -72,8 +75,8 @@ func (i Incident) WithLifeboat(l Lifeboat, now time.Time) Incident {
 		i = i.revise(LifeboatChanged, now)
 		i.History[len(i.History)-1].Lifeboat = l.State
 	}
-	if l.State == LifeboatRetired && l.Reason == LifeboatDrained {
-		return i.Resolve(now) // Its counts are better evidence than a scan's.
+	if l.State == LifeboatRetired && (l.Reason == LifeboatDrained || (l.Reason == LifeboatSuperseded && changed)) {
+		return i.Resolve(now) // What it has seen is better evidence than a scan's.
 	}
 	return i
 }

@@ -265,7 +265,11 @@ func TestALifeboatMakesAScansFindingNoNewsAndResolvesTheIncidentWhenItHasDrained
 
 	i = i.Found(Finding{ID: "a", Kind: VersionDeleted, Count: 3}, true, now)
 	assert.Equal(t, Confirmed, i.Latest().Change)
-	assert.True(t, i.WithLifeboat(Lifeboat{State: LifeboatRetired, Reason: "Superseded"}, now).Open())
+	superseded := Lifeboat{State: LifeboatRetired, Reason: LifeboatSuperseded}
+	assert.False(t, i.WithLifeboat(superseded, now).Open(), "it retires only once the build is polled")
+	assert.True(t, i.WithLifeboat(Lifeboat{State: LifeboatStopped, Reason: "Stopped"}, now).Open())
+	again := i.WithLifeboat(superseded, now).Raised(Finding{ID: "a", Kind: AtRisk, Count: 3, Lifeboat: superseded}, now)
+	assert.True(t, again.WithLifeboat(superseded, now).Open(), "a later deletion is not resolved by the same news")
 
 	i = i.WithLifeboat(Lifeboat{State: LifeboatRetired, Reason: LifeboatDrained, Launched: true}, now)
 	assert.False(t, i.Open())

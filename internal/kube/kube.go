@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -27,6 +28,8 @@ type Cluster struct {
 	Typed   kubernetes.Interface
 	Dynamic dynamic.Interface
 	Config  *rest.Config
+
+	metadata metadata.Interface
 }
 
 // Connect follows kubectl's rules: the given file, else KUBECONFIG, else
@@ -48,6 +51,9 @@ func Connect(kubeconfig, context string) (*Cluster, error) {
 	cluster := &Cluster{Config: restConfig}
 	if cluster.Typed, err = kubernetes.NewForConfig(restConfig); err == nil {
 		cluster.Dynamic, err = dynamic.NewForConfig(restConfig)
+	}
+	if err == nil {
+		cluster.metadata, err = metadata.NewForConfig(restConfig)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("set up the Kubernetes client: %w", err)

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
@@ -106,8 +108,14 @@ type TWD struct {
 	// NameOverride is spec.workerOptions.workerDeploymentName, which one fork has.
 	NameOverride string
 	// Release names the Helm release, Flux object or Argo CD application that installed the object.
-	Release  string
-	Migrated bool
+	Release string
+	// Helm is the release that made the object, also under Flux. KeptByHelm says that its uninstall leaves the object.
+	Helm       types.NamespacedName
+	KeptByHelm bool
+	Migrated   bool
+	// CurrentBuildID is the controller's word for the current version, which it leaves as it is during a deletion.
+	// SpecHash changes with the spec, but for its replicas. Both are set only while the object is Terminating.
+	CurrentBuildID, SpecHash string
 	// The values of pinwatch's annotations.
 	Teardown, Lifeboat, Drain, Status, PinnedRuns string
 }
@@ -142,6 +150,11 @@ func (t *TWD) Controllers() bool {
 	return t.Kind == NewTWD || t.Has(ControllerFinalizer) || t.Has(migrationFinalizer)
 }
 
+// OpenToTakeover reports whether the worker controller's finalizer holds the TWD, and nothing on the TWD asks pinwatch to leave it there.
+func (t *TWD) OpenToTakeover() bool {
+	return t.Has(ControllerFinalizer) && !t.Migrating() && !t.NoLifeboat() && t.Teardown == "" && !t.Has(metav1.FinalizerOrphanDependents)
+}
+
 // Migrating reports the signs of a migration that the TWD itself carries.
 func (t *TWD) Migrating() bool { return t.Kind == OldTWD && (t.Migrated || t.Has(migrationFinalizer)) }
 
@@ -162,6 +175,8 @@ func decodeTWD(kind Kind, u *unstructured.Unstructured) *TWD {
 		TemporalNamespace: spec.required("workerOptions", "temporalNamespace"),
 		NameOverride:      spec.optional("workerOptions", "workerDeploymentName"),
 		Release:           releaseOf(labels, annotations),
+		Helm:              HelmReleaseOf(annotations),
+		KeptByHelm:        annotations["helm.sh/resource-policy"] == "keep",
 		Migrated:          labels[migratedLabel] == "true",
 		Teardown:          annotations[TeardownAnnotation],
 		Lifeboat:          annotations[LifeboatAnnotation],
@@ -170,13 +185,26 @@ func decodeTWD(kind Kind, u *unstructured.Unstructured) *TWD {
 		PinnedRuns:        annotations[PinnedRunsAnnotation],
 	}
 	t.Meta = decodeMeta(kind, u, spec.err)
+	if t.Terminating() {
+		t.CurrentBuildID, _, _ = unstructured.NestedString(u.Object, "status", "currentVersion", "buildID")
+		t.SpecHash = specHash(u)
+	}
 	return t
+}
+
+// specHash leaves out what an autoscaler writes.
+func specHash(u *unstructured.Unstructured) string {
+	spec, _, _ := unstructured.NestedMap(u.Object, "spec") // A copy.
+	unstructured.RemoveNestedField(spec, "replicas")
+	unstructured.RemoveNestedField(spec, "deployment", "replicas")
+	encoded, _ := json.Marshal(spec) // It was decoded from JSON.
+	return incident.Hash(string(encoded))
 }
 
 func decodeMeta(kind Kind, u *unstructured.Unstructured, specErr error) Meta {
 	m := Meta{Kind: kind, ObjectMeta: metav1.ObjectMeta{
 		Namespace: u.GetNamespace(), Name: u.GetName(), UID: u.GetUID(), ResourceVersion: u.GetResourceVersion(),
-		Finalizers: u.GetFinalizers(), DeletionTimestamp: u.GetDeletionTimestamp(),
+		Finalizers: u.GetFinalizers(), CreationTimestamp: u.GetCreationTimestamp(), DeletionTimestamp: u.GetDeletionTimestamp(),
 	}}
 	if specErr != nil {
 		m.Malformed = specErr.Error()
@@ -189,7 +217,7 @@ func releaseOf(labels, annotations map[string]string) string {
 		title, prefix string
 		from          map[string]string
 	}{
-		{"Flux HelmRelease", "helm.toolkit.fluxcd.io/", labels},
+		{fluxHelmRelease, "helm.toolkit.fluxcd.io/", labels},
 		{"Helm release", "meta.helm.sh/release-", annotations},
 		{"Flux Kustomization", "kustomize.toolkit.fluxcd.io/", labels},
 	} {

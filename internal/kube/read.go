@@ -162,6 +162,17 @@ func listAll[T any](ctx context.Context, c *Cluster, kinds []Kind, namespaces []
 	return all, nil
 }
 
+// NamespaceDeleting needs a right that pinwatch has only where lifeboats are on.
+func (c *Cluster) NamespaceDeleting(ctx context.Context, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	namespace, err := c.Typed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, fmt.Errorf("read the namespace %s: %w", name, err)
+	}
+	return err != nil || namespace.DeletionTimestamp != nil, nil
+}
+
 var notDNS = regexp.MustCompile(`[^a-z0-9-]+`)
 
 // ChildSelector returns the label selector of a TWD's child Deployments.
@@ -175,6 +186,8 @@ func ChildSelector(twdName string) string {
 type Children struct {
 	// Owned says that one still has its owner. Orphaned says that one was left with none, which is the lasting sign of an orphan deletion.
 	Owned, Orphaned bool
+	// Serving holds the build IDs of those that are owned, and are meant to have pods.
+	Serving []string
 	// Grace is the longest time to stop that their pods ask for, beyond Kubernetes' default.
 	Grace time.Duration
 }
@@ -191,6 +204,9 @@ func (c *Cluster) ChildrenOf(ctx context.Context, twd incident.Object) (found Ch
 		child := &children.Items[i]
 		if owner := metav1.GetControllerOf(child); owner != nil && string(owner.UID) == twd.UID {
 			found.Owned = true
+			if IsScaled(child) {
+				found.Serving = append(found.Serving, VersionOf(child).BuildID)
+			}
 			if seconds := child.Spec.Template.Spec.TerminationGracePeriodSeconds; seconds != nil && *seconds > corev1.DefaultTerminationGracePeriodSeconds {
 				found.Grace = max(found.Grace, time.Duration(*seconds)*time.Second)
 			}

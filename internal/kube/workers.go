@@ -76,7 +76,7 @@ func (c *Cluster) ListWorkers(ctx context.Context, namespace string) (all Worker
 	pages.PageSize, pages.PageBufferSize = pageSize, 0
 	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		d := object.(*appsv1.Deployment)
-		if w := workerOf(d); w.deployment != "" && d.DeletionTimestamp == nil && (d.Spec.Replicas == nil || *d.Spec.Replicas > 0) {
+		if w := workerOf(d); w.deployment != "" && IsScaled(d) {
 			all = append(all, w)
 		}
 		return nil
@@ -99,6 +99,11 @@ func (c *Cluster) RevivedVersions(ctx context.Context, namespace string) (versio
 		versions = append(versions, VersionOf(&revived.Items[i]))
 	}
 	return versions, nil
+}
+
+// IsScaled reports whether a Deployment is meant to have pods.
+func IsScaled(d *appsv1.Deployment) bool {
+	return d.DeletionTimestamp == nil && (d.Spec.Replicas == nil || *d.Spec.Replicas > 0)
 }
 
 // VersionOf returns the version that a Deployment's workers serve, as far as it shows.

@@ -1,13 +1,12 @@
 package lifeboat
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/revive"
 )
 
 // Cloud identities are bound to a ServiceAccount's name, so one that is gone is not
@@ -30,14 +30,14 @@ type Account struct {
 	PullSecrets []string          `json:"pull_secrets,omitempty"`
 	// Applier is the field manager that made it by server-side apply, as Helm 4 does.
 	Applier string `json:"applier,omitempty"`
+	// UID is that of the account whose tokens the pods have, or would get.
+	UID string `json:"uid,omitempty"`
 }
 
-// isForeignMark reports a key by which Argo CD, Flux or kubectl would prune the account,
-// which holds a whole manifest, or which would keep the pods from mounting the copies.
-func isForeignMark(key, _ string) bool {
-	prefix, _, _ := strings.Cut(key, "/")
-	return strings.HasSuffix(prefix, "argoproj.io") || strings.HasSuffix(prefix, "fluxcd.io") || prefix == "applyset.kubernetes.io" ||
-		slices.Contains([]string{"app.kubernetes.io/instance", corev1.LastAppliedConfigAnnotation, "kubernetes.io/enforce-mountable-secrets"}, key)
+// isForeignMark reports a key by which the account would be pruned, which holds a
+// whole manifest, or which would keep the pods from mounting the copies.
+func isForeignMark(key, value string) bool {
+	return revive.IsGitOpsMark(key, value) || key == corev1.LastAppliedConfigAnnotation || key == "kubernetes.io/enforce-mountable-secrets"
 }
 
 func trimAccount(a *corev1.ServiceAccount) {
@@ -62,6 +62,7 @@ func pullSecretsOf(object storable) (names []string) {
 func accountOf(name string, live *corev1.ServiceAccount) Account {
 	a := Account{
 		Name: name, Labels: maps.Clone(live.Labels), Annotations: live.Annotations, Automount: live.AutomountServiceAccountToken, PullSecrets: pullSecretsOf(live),
+		UID: string(live.UID),
 	}
 	delete(a.Labels, Label)
 	if i := slices.IndexFunc(live.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply }); i >= 0 {
@@ -82,60 +83,79 @@ func (b *boat) findGoneAccounts(ctx context.Context) {
 	}
 }
 
-// keepAccounts makes again those that are gone, as they were last seen.
+// keepAccounts makes again those that are gone, as they were last seen. It returns a Wait until pods may start with them.
 func (b *boat) keepAccounts(ctx context.Context) error {
 	var errs []error
+	var waiting error
 	for i := range b.rec.Accounts {
-		if err := b.keepAccount(ctx, &b.rec.Accounts[i]); err != nil {
+		err := b.keepAccount(ctx, &b.rec.Accounts[i])
+		if errors.As(err, new(Wait)) {
+			waiting = err
+		} else if err != nil {
 			errs = append(errs, fmt.Errorf("ServiceAccount %s/%s: %w", b.rec.K8sNamespace, b.rec.Accounts[i].Name, err))
 		}
 	}
-	return errors.Join(errs...)
+	return cmp.Or(errors.Join(errs...), waiting)
 }
 
 func (b *boat) keepAccount(ctx context.Context, a *Account) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	accounts := b.core().ServiceAccounts(b.rec.K8sNamespace)
-	var live *corev1.ServiceAccount
-	var err error
-	if !b.goneAccounts[a.Name] {
-		live, err = accounts.Get(ctx, a.Name, metav1.GetOptions{})
-	}
-	if b.goneAccounts[a.Name] || apierrors.IsNotFound(err) {
-		labels := map[string]string{Label: b.rec.ID}
-		maps.Copy(labels, a.Labels)
-		live, err = accounts.Create(ctx, &corev1.ServiceAccount{
-			ObjectMeta: metav1.ObjectMeta{Name: a.Name, Labels: labels, Annotations: a.Annotations}, AutomountServiceAccountToken: a.Automount,
-		}, metav1.CreateOptions{FieldManager: fieldManager})
-	}
-	if apierrors.IsAlreadyExists(err) {
-		return nil // Another lifeboat, or a reinstall, was quicker.
-	} else if err != nil {
+	live, err := b.ensureAccount(ctx, a)
+	if err != nil {
 		return err
 	}
-	if trimAccount(live); live.Labels[Label] == "" {
+	trimAccount(live)
+	if err := b.handToApplier(ctx, *a, live); err != nil {
+		return err
+	}
+	if replaced := b.accounts[a.Name] != nil || (a.UID != "" && a.UID != string(live.UID)); replaced {
+		if err := b.useNewAccount(ctx, live); err != nil {
+			return err
+		}
+	}
+	if a.UID = string(live.UID); live.Labels[Label] == "" {
 		pullSecrets := a.PullSecrets // The pods have copies of these.
 		*a = accountOf(a.Name, live)
 		a.PullSecrets = pullSecrets
+	}
+	return nil
+}
+
+func (b *boat) ensureAccount(ctx context.Context, a *Account) (*corev1.ServiceAccount, error) {
+	accounts := b.core().ServiceAccounts(b.rec.K8sNamespace)
+	if !b.goneAccounts[a.Name] {
+		if live, err := accounts.Get(ctx, a.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return live, err
+		}
+	}
+	if err := b.awaitHelm(ctx, *a); err != nil {
+		return nil, err
+	}
+	labels := map[string]string{Label: b.rec.ID}
+	maps.Copy(labels, a.Labels)
+	live, err := accounts.Create(ctx, &corev1.ServiceAccount{
+		ObjectMeta: metav1.ObjectMeta{Name: a.Name, Labels: labels, Annotations: a.Annotations}, AutomountServiceAccountToken: a.Automount,
+	}, metav1.CreateOptions{FieldManager: fieldManager})
+	if apierrors.IsAlreadyExists(err) {
+		return accounts.Get(ctx, a.Name, metav1.GetOptions{}) // Another lifeboat, or a reinstall, was quicker.
+	}
+	return live, err
+}
+
+// handToApplier gives a re-created account's fields back to their applier, whose next apply would otherwise conflict wherever a value has changed.
+func (b *boat) handToApplier(ctx context.Context, a Account, live *corev1.ServiceAccount) error {
+	if live.Labels[Label] == "" || a.Applier == "" || len(live.ManagedFields) == 0 || live.ManagedFields[0].Manager != fieldManager {
 		return nil
 	}
-	if a.Applier == "" || len(live.ManagedFields) == 0 || live.ManagedFields[0].Manager != fieldManager {
-		return nil
-	}
-	// The fields go back to their applier, whose next apply would otherwise conflict wherever a value has changed.
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value string `json:"value"`
-	}
-	patch, _ := json.Marshal([]operation{ // Strings always encode.
-		{"test", "/metadata/uid", string(live.UID)},
-		{"test", "/metadata/managedFields/0/manager", fieldManager},
-		{"replace", "/metadata/managedFields/0/manager", a.Applier},
-		{"replace", "/metadata/managedFields/0/operation", string(metav1.ManagedFieldsOperationApply)},
-	})
-	if _, err = accounts.Patch(ctx, a.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}); apierrors.IsInvalid(err) {
+	patch := kube.JSONPatch(
+		kube.Operation{Op: "test", Path: "/metadata/uid", Value: string(live.UID)},
+		kube.Operation{Op: "test", Path: "/metadata/managedFields/0/manager", Value: fieldManager},
+		kube.Operation{Op: "replace", Path: "/metadata/managedFields/0/manager", Value: a.Applier},
+		kube.Operation{Op: "replace", Path: "/metadata/managedFields/0/operation", Value: string(metav1.ManagedFieldsOperationApply)},
+	)
+	_, err := b.core().ServiceAccounts(b.rec.K8sNamespace).Patch(ctx, a.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	if apierrors.IsInvalid(err) {
 		return nil // It has changed since it was read.
 	}
 	return err

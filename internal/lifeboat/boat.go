@@ -19,6 +19,15 @@ import (
 // errLater leaves a step that asks Temporal to a later pass.
 var errLater = errors.New("not in this pass")
 
+// Wait says that a step has not failed, but cannot be taken for now.
+type Wait struct {
+	// Until is when to look again.
+	Until time.Time
+	cause string
+}
+
+func (w Wait) Error() string { return "waiting for " + w.cause }
+
 func later(step) error { return errLater }
 
 // boat runs one version's lifeboat.
@@ -31,6 +40,8 @@ type boat struct {
 	runs    tally
 	pollers pollerState
 	cleanup cleanupState
+	// accounts holds the wait for each ServiceAccount that has gone or is new, by name.
+	accounts map[string]*accountWait
 
 	nextPass time.Time
 	// waitingSince is set while a step waits for a pass that may call Temporal.
@@ -38,12 +49,15 @@ type boat struct {
 	// wanted and handOver are what the last offer said.
 	wanted, handOver bool
 	// unreported says that no teardown has opened an incident, so that the boat must.
-	unreported bool
+	// ownerDeleted says that it must also write the audit record of a deletion.
+	unreported, ownerDeleted bool
 	// learnt is when the registry was last told of the deployment.
 	learnt   time.Time
 	failures retry.Log
 	// failingSince is when a step in Kubernetes began to fail for a cause that may pass.
 	failingSince time.Time
+	// restoreFailures counts the tries in a row to restore the routing.
+	restoreFailures int
 	// refused says that the last try to build or launch it failed for a cause that only a person can mend.
 	refused bool
 
@@ -53,9 +67,11 @@ type boat struct {
 	lost         Failure
 	owned        map[string]*appsv1.Deployment
 	goneAccounts map[string]bool
-	tried        map[step]bool
-	unrouted     bool
-	problem      error
+	// wakeAt is when a step that has to wait wants the next pass.
+	wakeAt   time.Time
+	tried    map[step]bool
+	unrouted bool
+	problem  error
 }
 
 func (b *boat) facts() facts {
@@ -63,6 +79,7 @@ func (b *boat) facts() facts {
 	f := facts{
 		Progress: b.rec.Progress, now: now, stored: b.entry.Exists(), wanted: b.wanted, refused: b.refused,
 		cluster: b.clusterFacts(), runs: b.runs.runFacts, tried: b.tried, unrouted: b.unrouted,
+		polled: b.pollers.polled, awaitsHelm: b.awaitsHelm(),
 		countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
 	}
 	if b.rec.Order.Number != b.rec.Obeyed {
@@ -75,7 +92,7 @@ func (b *boat) facts() facts {
 // or askTemporal puts one off. It reports whether the lifeboat is done with.
 func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) error) (closed bool) {
 	b.tried, b.problem = map[step]bool{}, nil
-	b.observed, b.unrouted = false, false
+	b.observed, b.unrouted, b.wakeAt = false, false, time.Time{}
 	waitingSince := cmp.Or(b.waitingSince, time.Now())
 	b.waitingSince = time.Time{}
 	defer func() { b.nextPass = b.plannedPass(ctx) }()
@@ -88,7 +105,7 @@ func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) er
 	if err != nil {
 		return false
 	}
-	if !b.entry.Exists() && !b.wanted {
+	if !b.entry.Exists() && !b.wanted && b.rec.ReinstallUntil.IsZero() {
 		return true
 	}
 	b.rec.TemporalNamespaceID = b.temporalNamespace().ID
@@ -117,6 +134,10 @@ func (b *boat) pass(ctx context.Context, offer *Offer, askTemporal func(step) er
 		case err == nil && s == closeRecord:
 			return true
 		}
+		if wait, waits := errors.AsType[Wait](err); waits {
+			b.wakeAt, b.problem = reconcile.Earliest(b.wakeAt, wait.Until), cmp.Or(b.problem, err)
+			continue
+		}
 		b.noteOutcome(ctx, s, err)
 	}
 	return false
@@ -131,9 +152,14 @@ func (b *boat) accept(o Offer) {
 		b.rec.Endpoint = o.Endpoint
 	}
 	b.rec.Object, b.rec.KeepVersion = o.Object, o.KeepVersion
-	b.wanted = o.wantsLifeboat()
 	b.handOver = o.HandOver
-	b.unreported = o.CountFailed || o.twdLives
+	b.reserve(o)
+	if !o.Counted && !o.CountFailed {
+		return
+	}
+	b.wanted = o.wantsLifeboat()
+	b.rec.Spare = b.rec.Spare && !b.wanted
+	b.unreported, b.ownerDeleted = o.CountFailed || o.twdLives, o.ownerDeleted
 	due := b.runs.due
 	b.runs.note(o.Count, o.CountFailed, due)
 	if b.wanted && due.IsZero() && !o.twdLives {
@@ -147,8 +173,9 @@ func (b *boat) advance(ctx context.Context) facts {
 	if f.cluster.oldWorkers {
 		b.pollers.distrust()
 	}
+	b.reviewReservation(f)
 	if !b.entry.Exists() {
-		return f
+		return b.facts()
 	}
 	restarts := f.order == ActionLaunch && b.rec.Ending.byPerson()
 	if (f.order == ActionLaunch && !restarts) || (f.order == ActionStop && b.rec.Ending != "") {
@@ -179,8 +206,8 @@ func (b *boat) plannedPass(ctx context.Context) time.Time {
 	if ctx.Err() != nil || errors.Is(b.problem, ledger.ErrOvertaken) {
 		return now
 	}
-	next := now.Add(b.fleet.timing.Retry)
-	for _, due := range []time.Time{b.runs.due, b.pollers.due, b.cleanup.due} {
+	next := reconcile.Earliest(now.Add(b.fleet.timing.Retry), b.wakeAt)
+	for _, due := range []time.Time{b.runs.due, b.pollers.due, b.cleanup.due, b.rec.ReinstallUntil} {
 		if due.After(now) {
 			next = reconcile.Earliest(next, due)
 		}

@@ -45,11 +45,11 @@ func (b *boat) build(ctx context.Context) error {
 		for _, n := range revive.Needs(&t.Pod.Spec) {
 			needs = revive.AddNeed(needs, n)
 		}
-		b.rec.plan(Object{Kind: deploymentKind, Name: b.deploymentName(t), Original: t.Child})
+		b.rec.plan(Object{Kind: deploymentKind, Name: b.deploymentName(t), Original: t.Child, Replicas: o.Children.LastReplicas(b.rec.K8sNamespace, t.Child)})
 	}
 	b.rec.NamespaceUID = string(b.namespace.UID)
 
-	copies, lacking := b.gather(ctx, needs)
+	copies, lacking := b.gather(ctx, needs, templates)
 	if err := b.save(ctx); err != nil {
 		return err
 	}
@@ -85,19 +85,20 @@ func (b *boat) deploymentName(t revive.Template) string {
 }
 
 // gather notes the accounts and the copies in the record, and returns the copies that are yet to be made.
-func (b *boat) gather(ctx context.Context, needs []revive.Need) (copies []metav1.Object, err error) {
-	var missing, absent, claims []string
+func (b *boat) gather(ctx context.Context, needs []revive.Need, templates []revive.Template) (copies []metav1.Object, err error) {
+	var missing []string
+	without := lacks{templates: templates}
 	// Accounts go first, since they bring their pull Secrets.
 	slices.SortStableFunc(needs, func(x, y revive.Need) int { return strings.Compare(y.Kind, x.Kind) })
 	for i := 0; i < len(needs); i++ {
 		n := needs[i]
-		if n.Kind == revive.ClaimKind {
-			claims = append(claims, n.Name)
+		if !n.Copied() {
+			without.uncopied = append(without.uncopied, n)
 			continue
 		}
 		switch object, getErr := b.find(ctx, n); {
 		case apierrors.IsNotFound(getErr) && n.Optional:
-			absent = append(absent, n.Kind+" "+n.Name)
+			without.absent = append(without.absent, n)
 		case apierrors.IsNotFound(getErr):
 			missing = append(missing, fmt.Sprintf("%s %s/%s", n.Kind, b.rec.K8sNamespace, n.Name))
 		case getErr != nil:
@@ -110,11 +111,12 @@ func (b *boat) gather(ctx context.Context, needs []revive.Need) (copies []metav1
 				needs = revive.AddNeed(needs, revive.Need{Kind: revive.SecretKind, Name: name, Optional: true})
 			}
 		case object != nil:
-			b.rec.plan(Object{Kind: n.Kind, Name: b.rec.copyName(n.Name), Original: n.Name})
+			changed := slices.ContainsFunc(templates, func(t revive.Template) bool { return t.RanWithOther(n, object) })
+			b.rec.plan(Object{Kind: n.Kind, Name: b.rec.copyName(n.Name), Original: n.Name, Changed: changed})
 			copies = append(copies, b.rec.copyOf(n.Name, object))
 		}
 	}
-	if b.rec.Caveats = caveats(b.rec.Accounts, claims, absent); len(missing) > 0 {
+	if b.rec.Caveats = b.rec.caveats(without); len(missing) > 0 {
 		return copies, Failure{missingObject, "its pods need what is gone, and was not in memory: " + strings.Join(missing, ", ")}
 	}
 	return copies, err
@@ -193,12 +195,16 @@ func (b *boat) own(planned *Object, made metav1.Object) error {
 	return nil
 }
 
-// scale takes the Deployments to zero, or up from there. Replicas that a person has chosen stay.
-func (b *boat) scale(ctx context.Context, replicas int32) error {
+// scale gives each Deployment the replicas that are wanted for it.
+func (b *boat) scale(ctx context.Context, wanted func(*appsv1.Deployment, Object) int32) error {
 	var errs []error
 	for _, name := range b.rec.Deployments() {
 		d := b.owned[name]
-		if d == nil || isScaled(d) == (replicas > 0) {
+		if d == nil {
+			continue
+		}
+		replicas := wanted(d, *b.rec.object(deploymentKind, name))
+		if *d.Spec.Replicas == replicas {
 			continue
 		}
 		callCtx, cancel := context.WithTimeout(ctx, kube.CallTimeout)

@@ -63,6 +63,9 @@ type Fleet struct {
 	schedule cron.Schedule
 	// turns lets one lifeboat at a time call each target, so that a teardown does not queue behind them all.
 	turns *reconcile.Turns[incident.Target]
+	// releases wakes a key as soon as Helm is done with a release that one of its lifeboats waits for.
+	releases *reconcile.Runner[awaitedRelease]
+	wake     func(Key)
 
 	mu sync.Mutex
 	// listed is set once the ledger has been read, and from the start while the lifeboat is off.
@@ -87,7 +90,7 @@ type sighting struct {
 // NewFleet returns a fleet that does nothing until it is run, nor ever while the lifeboat is off.
 func NewFleet(options Options) *Fleet {
 	schedule, _ := config.ParseSchedule(options.Config.Detector.Schedule) // Checked when the configuration was loaded.
-	return &Fleet{
+	f := &Fleet{
 		o:          options,
 		records:    Table(options.Cluster.Typed.CoreV1().ConfigMaps(options.StateNamespace)),
 		timing:     options.Config.Timing(),
@@ -99,6 +102,8 @@ func NewFleet(options Options) *Fleet {
 		removed:    map[Key][]Offer{},
 		incidents:  map[string]string{},
 	}
+	f.releases = reconcile.New(f.awaitRelease)
+	return f
 }
 
 // Load reads the ledger's lifeboats, so that a teardown's first pass knows of them. If that fails, Run tries again.
@@ -145,6 +150,7 @@ func (f *Fleet) Run(ctx context.Context, wake func(Key)) {
 		wake(key)
 	}
 
+	f.wake = wake
 	removals := newRemovals(f, wake)
 	f.o.Children.Notify(ctx, func(c *revive.Child) {
 		if key := (Key{c.Namespace, c.Deployment}); len(f.recordedOf(key)) > 0 {
@@ -152,7 +158,7 @@ func (f *Fleet) Run(ctx context.Context, wake func(Key)) {
 		}
 		removals.childChanged.Signal()
 	})
-	reconcile.All(ctx, removals.run, func(ctx context.Context) {
+	reconcile.All(ctx, removals.run, f.releases.Run, func(ctx context.Context) {
 		f.records.Watch(ctx, f.o.Logger, func(c ledger.Change[Record]) { f.recordChanged(ctx, c, wake) }, ids...)
 	})
 }
@@ -185,16 +191,25 @@ func (f *Fleet) Covers(ref incident.DeploymentRef) bool {
 		temporal.SafeName(ref.Deployment) && !incident.DeploymentName(ref.Deployment).ForeignTo(ref.K8sNamespace)
 }
 
-// Builds returns those of a deployment that have a kept pod template. They are not known until the templates have been read.
-func (f *Fleet) Builds(ref incident.DeploymentRef) (builds []string, known bool) {
+// TakesOver reports whether pinwatch does a TWD's teardown in the worker controller's place, as far as the TWD and the configuration show.
+func (f *Fleet) TakesOver(t *kube.TWD) bool { return TakesOver(f.o.Config, t) }
+
+// TakesOver is Fleet.TakesOver for a configuration.
+func TakesOver(cfg config.Config, t *kube.TWD) bool {
+	return cfg.GetsLifeboats(t.Namespace) && cfg.Lifeboat.Automatic && t.OpenToTakeover() && !incident.DeploymentName(t.Deployment()).ForeignTo(t.Namespace)
+}
+
+// Builds returns those of a deployment that have a kept pod template, and whether each was seen drained.
+// They are not known until the templates have been read.
+func (f *Fleet) Builds(ref incident.DeploymentRef) (drained map[string]bool, known bool) {
 	all, known := f.o.Templates.All()
+	drained = map[string]bool{}
 	for _, kept := range all {
 		if keyOf(kept.DeploymentRef) == keyOf(ref) && kept.Target == ref.Target {
-			builds = append(builds, kept.BuildID)
+			drained[kept.BuildID] = kept.Drained
 		}
 	}
-	slices.Sort(builds)
-	return slices.Compact(builds), known
+	return drained, known
 }
 
 func (f *Fleet) isListed() bool {

@@ -27,15 +27,18 @@ type Offer struct {
 	BuildID    string
 	Object     incident.Object
 	IncidentID string
-	// Count is the version's open pinned runs, unless CountFailed is set.
-	Count       int64
-	CountFailed bool
+	// Count is the version's open pinned runs, if Counted is set. If neither that nor CountFailed is, no count has been tried.
+	Count                int64
+	Counted, CountFailed bool
+	// ReinstallUntil is set for the last current version of a deletion that is taken over. It gets a lifeboat even with no runs.
+	ReinstallUntil time.Time
 	// HandOver says that pinwatch is about to release the TWD, and with it the old workers.
 	HandOver bool
 	// KeepVersion says that Temporal is to be left as it is.
 	KeepVersion bool
 	// twdLives says that there is no teardown, so that the lifeboat's own count must open the incident.
-	twdLives bool
+	// ownerDeleted says that the version was an earlier TWD's, whose teardown left it to the one that lives.
+	twdLives, ownerDeleted bool
 }
 
 func (o Offer) wantsLifeboat() bool { return o.Count > 0 || o.CountFailed }
@@ -52,11 +55,13 @@ type Group struct {
 	listed bool
 	// undecided holds the offers, by ID, of versions that may have a lifeboat which cannot be found yet.
 	undecided map[string]Offer
+	// leftToController holds the UIDs of the TWDs whose deletion is not taken over after all.
+	leftToController map[string]bool
 }
 
 // NewGroup returns a group that finds its lifeboats when it is first tended.
 func (f *Fleet) NewGroup(key Key) *Group {
-	return &Group{fleet: f, key: key, undecided: map[string]Offer{}}
+	return &Group{fleet: f, key: key, undecided: map[string]Offer{}, leftToController: map[string]bool{}}
 }
 
 // MakeDue is for a change in the cluster or the ledger, which every lifeboat has to look at.
@@ -96,9 +101,10 @@ func (g *Group) offer(ctx context.Context, offer Offer) {
 	delete(g.undecided, id)
 	switch b, doubt := g.find(offer.DeploymentRef, offer.BuildID); {
 	case b != nil && offer.twdLives: // The lifeboat counts for itself.
+		b.runs.due = time.Time{}
 	case b != nil:
 		g.pass(ctx, b, &offer, later)
-	case !offer.wantsLifeboat():
+	case !offer.wantsLifeboat() && offer.ReinstallUntil.IsZero():
 	case doubt != nil:
 		g.undecided[id] = offer
 	default:
@@ -122,6 +128,26 @@ func (g *Group) Keeps(ref incident.DeploymentRef, build string) (bool, error) {
 		return false, fmt.Errorf("its lifeboat is not ready: %w", cmp.Or(b.problem, errUnsynced))
 	}
 	return answer == yes, nil
+}
+
+// IsSpare reports that a version's lifeboat is there only in case of a reinstall.
+func (g *Group) IsSpare(ref incident.DeploymentRef, build string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	b, _ := g.find(ref, build)
+	return b != nil && b.rec.Spare
+}
+
+// LeaveToController says that a TWD's deletion is not taken over, so that no lifeboat may poll until it has ended.
+func (g *Group) LeaveToController(uid string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.leftToController[uid] {
+		g.leftToController[uid] = true
+		for _, b := range g.boats {
+			b.nextPass = time.Now()
+		}
+	}
 }
 
 // HasUnrecorded reports that a lifeboat is wanted of which a restart would know nothing.
@@ -198,7 +224,7 @@ func (g *Group) addRecordedBoats() {
 }
 
 func (g *Group) add(r Record) *boat {
-	b := &boat{fleet: g.fleet, group: g, id: r.ID, rec: r, nextPass: time.Now()}
+	b := &boat{fleet: g.fleet, group: g, id: r.ID, rec: r, nextPass: time.Now(), accounts: map[string]*accountWait{}}
 	b.entry = g.fleet.records.Own(r.ID, func(own *Record, stored Record) { own.Order = stored.Order })
 	g.boats = append(g.boats, b)
 	return b

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -83,7 +84,7 @@ func (r *Record) copyName(original string) string {
 }
 
 // meta is that of every object that the lifeboat makes under a new name. With no owner
-// and no other label, no garbage collector or GitOps tool takes one for its own.
+// and none of their marks, no garbage collector or GitOps tool takes one for its own.
 func (r *Record) meta(name, original string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: r.K8sNamespace, Name: name, Labels: map[string]string{Label: r.ID},
@@ -109,21 +110,41 @@ func (r *Record) copyOf(name string, original storable) storable {
 // deployment returns one at zero replicas, whose pods refer to the copies.
 func (r *Record) deployment(name string, t revive.Template) *appsv1.Deployment {
 	pod := t.Pod.DeepCopy()
+	pullSecrets := slices.Clone(pod.Spec.ImagePullSecrets)
 	for _, ref := range revive.References(&pod.Spec) {
 		if ref.Kind == revive.SecretKind || ref.Kind == revive.ConfigMapKind {
-			*ref.Field = r.copyName(ref.Name)
+			ref.Rename(r.copyName(ref.Name))
 		}
 	}
 	// Kubernetes gives a pod with no pull Secrets those of its ServiceAccount, which may be gone.
 	if i := slices.IndexFunc(r.Accounts, func(a Account) bool { return a.Name == pod.Spec.ServiceAccountName }); i >= 0 && len(pod.Spec.ImagePullSecrets) == 0 {
 		for _, secret := range r.Accounts[i].PullSecrets {
 			pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: r.copyName(secret)})
+			pullSecrets = append(pullSecrets, corev1.LocalObjectReference{Name: secret})
 		}
 	}
+	// A registry's token can last only hours, so an original that still exists, or is back, is tried first.
+	pod.Spec.ImagePullSecrets = append(pullSecrets, pod.Spec.ImagePullSecrets...)
 	selector := map[string]string{Label: r.ID, groupLabel: incident.Hash(t.Child)}
 	maps.Copy(pod.Labels, selector)
+	meta := r.meta(name, t.Child)
+	maps.Copy(meta.Labels, t.Labels)
+	meta.Labels[Label] = r.ID
 	return &appsv1.Deployment{
-		ObjectMeta: r.meta(name, t.Child),
+		ObjectMeta: meta,
 		Spec:       appsv1.DeploymentSpec{Replicas: new(int32), Selector: &metav1.LabelSelector{MatchLabels: selector}, Template: *pod},
 	}
+}
+
+// DryRun has the API server and its policies judge the Deployment that a lifeboat would make of a template. It stores nothing.
+func DryRun(ctx context.Context, cluster *kube.Cluster, ref incident.DeploymentRef, build string, t revive.Template) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	r := Record{ID: idOf(ref, build), DeploymentRef: ref, BuildID: build}
+	options := metav1.CreateOptions{FieldManager: fieldManager, DryRun: []string{metav1.DryRunAll}}
+	_, err := cluster.Typed.AppsV1().Deployments(ref.K8sNamespace).Create(ctx, r.deployment(suffixed(t.Child, "-lifeboat"), t), options)
+	if apierrors.IsAlreadyExists(err) {
+		return nil // It is refused for that only once the policies have passed it.
+	}
+	return err
 }

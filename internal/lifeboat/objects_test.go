@@ -46,7 +46,8 @@ func TestDeploymentRefersToCopiesWhereverItsTemplateNamedAnOriginal(t *testing.T
 
 	encoded, err := json.Marshal(d)
 	require.NoError(t, err)
-	assert.Equal(t, 9, strings.Count(string(encoded), `"ref-`))
+	assert.Equal(t, []corev1.LocalObjectReference{{Name: "ref-registry"}, {Name: "ref-registry-lifeboat-0123456789"}}, d.Spec.Template.Spec.ImagePullSecrets)
+	assert.Equal(t, 10, strings.Count(string(encoded), `"ref-`))
 	assert.Equal(t, 9, strings.Count(string(encoded), `-lifeboat-0123456789"`))
 	for _, kept := range []string{`"worker"`, `"data"`, `"kube-root-ca.crt"`} {
 		assert.Contains(t, string(encoded), kept)

@@ -89,9 +89,15 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 	}
 	for _, t := range b.claimants() {
 		c.claimed, c.terminating = c.claimed || !t.Terminating(), c.terminating || t.Terminating()
-		c.controllerWaits = c.controllerWaits || (t.Terminating() && t.Has(kube.ControllerFinalizer))
+		if t.Terminating() && t.Has(kube.ControllerFinalizer) {
+			takenOver := b.fleet.TakesOver(t) && !b.group.leftToController[string(t.UID)]
+			c.controllerWaits, c.takeoverDue = true, takenOver && (c.takeoverDue || !c.controllerWaits)
+		}
+		if b.isReinstall(t) {
+			c.returned, c.reinstalled = true, c.reinstalled || t.Has(kube.ControllerFinalizer)
+		}
 	}
-	starting, unavailable := false, false
+	unavailable := false
 	for _, child := range children {
 		orphanElsewhere, known := b.orphanIsElsewhere(child)
 		if !known {
@@ -107,19 +113,21 @@ func (b *boat) clusterFacts() (c clusterFacts) {
 		case owner == nil || owner.Terminating():
 			c.oldWorkers = c.oldWorkers || child.Scaled
 		case child.Scaled && b.placeOf(owner) == targets.Here:
-			c.replaced = true
+			// One that never becomes available must not keep the lifeboat from the runs.
+			starting := time.Since(child.CreationTimestamp.Time) < b.fleet.timing.ReplacementStart
+			c.replaced = c.replaced || child.Available || starting
 			unavailable = unavailable || !child.Available
-			starting = starting || (!child.Available && time.Since(child.CreationTimestamp.Time) < b.fleet.timing.ReplacementStart)
 		}
 	}
 	c.available = c.replaced && !unavailable
-	if c.superseded = c.replaced && !starting; c.namespaceGone {
+	if c.namespaceGone {
 		c.oldWorkers = false // Its caches may never hear that they went.
 		c.terminating = c.terminating && !o.TWDs.Forbidden(kube.Kind(b.rec.Object.Kind), b.rec.K8sNamespace)
 	}
 	for _, object := range b.rec.Objects {
 		if d := b.owned[object.Name]; object.Kind == deploymentKind {
-			c.scaled, c.deleted = c.scaled || (d != nil && isScaled(d)), c.deleted || (d == nil && object.UID != "")
+			c.scaled, c.deleted = c.scaled || (d != nil && kube.IsScaled(d)), c.deleted || (d == nil && object.UID != "")
+			c.short = c.short || (d != nil && b.isShort(d, object))
 		}
 	}
 	return c
@@ -165,8 +173,4 @@ func ownerOf(cache *twds.Cache, c *revive.Child) *kube.TWD {
 		return t
 	}
 	return nil
-}
-
-func isScaled(d *appsv1.Deployment) bool {
-	return d.DeletionTimestamp == nil && (d.Spec.Replicas == nil || *d.Spec.Replicas > 0)
 }

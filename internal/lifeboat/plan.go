@@ -22,6 +22,10 @@ type facts struct {
 	runs    runFacts
 	// unrouted says that this pass has read that the version is neither current nor ramping.
 	unrouted bool
+	// awaitsHelm says that the launch waits for an uninstall, which may in turn wait for the TWD.
+	awaitsHelm bool
+	// polled says that the version has workers which are not going.
+	polled bool
 	// These say that it is time to ask Temporal.
 	countDue, watchDue, deleteDue bool
 	tried                         map[step]bool
@@ -35,16 +39,21 @@ type clusterFacts struct {
 	// oldWorkers says that Deployments of a deleted TWD still serve the version, and
 	// handOver that pinwatch's own teardown is about to let them go.
 	oldWorkers, handOver bool
-	// replaced says that the version has a Deployment which is not going, and superseded that those have taken over.
-	replaced, superseded bool
+	// replaced says that the version has Deployments which are not going, and which run or may be about to.
 	// available says that each of those has a pod that is ready.
-	available bool
+	replaced, available bool
 	// claimed says that a live TWD has the deployment, and terminating that one which is being deleted has.
 	claimed, terminating bool
 	// controllerWaits says that the worker controller holds such a one, and so waits until nothing polls.
-	controllerWaits bool
+	// takeoverDue says that pinwatch is about to end that wait.
+	controllerWaits, takeoverDue bool
+	// returned says that a live TWD was made within the reinstall window. reinstalled says that the
+	// controller has begun on it too, and so has ended its last pass over the old one, which may clear the routing.
+	returned, reinstalled bool
 	// scaled says that one of the lifeboat's Deployments has replicas, and deleted that one is missing.
 	scaled, deleted bool
+	// short says that one runs the configured replicas, and that its original had more.
+	short bool
 }
 
 // runFacts are what the counts show of the version's open pinned runs. All are false before the first.
@@ -63,6 +72,7 @@ const (
 	store            step = "record the intent"
 	build            step = "create the objects"
 	launch           step = "launch"
+	scaleUp          step = "take on the replicas of the original"
 	standBy          step = "go back to zero replicas"
 	keepAccounts     step = "keep the ServiceAccounts"
 	windDown         step = "stop for the last count"
@@ -71,6 +81,7 @@ const (
 	restart          step = "start again"
 	count            step = "count the pinned runs"
 	readRouting      step = "read the routing"
+	restoreRouting   step = "restore the routing"
 	watch            step = "look for pollers"
 	deleteVersion    step = "delete the version"
 	deleteDeployment step = "delete the deployment"
@@ -78,13 +89,17 @@ const (
 )
 
 func (s step) asksTemporal() bool {
-	return s == count || s == readRouting || s == watch || s == deleteVersion || s == deleteDeployment
+	return s == count || s == readRouting || s == restoreRouting || s == watch || s == deleteVersion || s == deleteDeployment
 }
 
 // next picks the next step. A pass takes steps until it is told to wait, and tries none of them twice.
 // Kubernetes comes first, so that no launch waits for Temporal.
 func next(f facts) step {
-	for _, s := range []step{decide(f), when(f.countDue, count), when(f.dependsOnRouting(), readRouting), when(f.watchDue && f.watches(), watch)} {
+	steps := []step{
+		decide(f), when(f.stored && f.owesRouting(), restoreRouting),
+		when(f.countDue, count), when(f.dependsOnRouting(), readRouting), when(f.watchDue && f.watches(), watch),
+	}
+	for _, s := range steps {
 		if s != wait && !f.tried[s] {
 			return s
 		}
@@ -104,6 +119,8 @@ func decide(f facts) step {
 	switch {
 	case !c.known:
 		return wait
+	case !f.stored && f.reserved():
+		return store
 	case !f.stored && (c.replaced || f.runs.settled):
 		return closeRecord
 	case !f.stored:
@@ -116,14 +133,18 @@ func decide(f facts) step {
 		return end
 	case c.namespaceGone:
 		return wait
-	case c.controllerWaits && (c.scaled || f.Phase == Launched), f.Phase == Retiring && (f.runs.open || f.runs.failed || f.GetsNewWork):
+	case c.controllerWaits && !c.takeoverDue && (c.scaled || f.Phase == Launched):
+		return standBy
+	case f.Phase == Retiring && (f.runs.open || f.runs.failed || f.GetsNewWork || f.reserved()):
 		return standBy
 	case f.Phase == Pending:
-		return when(f.needed(), build)
+		return when(f.needed() || f.reserved(), build)
 	case f.Phase == Standby:
 		return when(f.mayLaunch(), launch)
-	case f.Phase == Launched && f.runs.settled && f.unrouted, f.Phase == Retiring && c.scaled:
+	case f.Phase == Launched && f.runs.settled && f.unrouted && !f.reserved(), f.Phase == Retiring && c.scaled:
 		return windDown
+	case f.Phase == Launched && c.short && f.owesRouting() && !f.tried[scaleUp]:
+		return scaleUp
 	case f.Phase == Launched:
 		return keepAccounts
 	}
@@ -131,12 +152,33 @@ func decide(f facts) step {
 }
 
 // needed reports whether the version has, or may have, work for the lifeboat.
-func (f facts) needed() bool { return !f.runs.none || f.GetsNewWork }
+func (f facts) needed() bool { return f.runs.open || (!f.runs.none && !f.Spare) || f.GetsNewWork }
+
+// reserved reports whether the lifeboat is kept for a reinstall, which may yet come or has yet to get the routing back.
+func (f facts) reserved() bool {
+	return !f.ReinstallUntil.IsZero() && (f.now.Before(f.ReinstallUntil) || f.cluster.returned)
+}
+
+// owesRouting reports whether the version is to be made current, unless one is by now.
+func (f facts) owesRouting() bool {
+	return f.reserved() && f.Ending == "" && f.cluster.known && f.cluster.reinstalled && !f.cluster.terminating
+}
+
+// canServe reports whether new work that went to the version would find workers.
+func (f facts) canServe() bool {
+	starts := (f.Phase == Standby || f.Phase == Launched) && f.Failure.Reason == "" && !f.Manual
+	return starts || f.cluster.available
+}
+
+// superseded reports whether other Deployments do the lifeboat's work. A pod can be ready long before it polls.
+func (f facts) superseded() bool {
+	return f.cluster.available && (f.polled || !f.needed()) && !f.reserved()
+}
 
 // dependsOnRouting reports whether only the routing keeps the lifeboat, or may.
 func (f facts) dependsOnRouting() bool {
 	c := f.cluster
-	return f.stored && f.Ending == "" && c.known && !c.namespaceGone && (f.runs.settled || c.superseded || f.GetsNewWork)
+	return f.stored && f.Ending == "" && c.known && !c.namespaceGone && (f.runs.settled || f.GetsNewWork)
 }
 
 // ending returns why the lifeboat must end now, if it must. Runs that are open or were not
@@ -146,11 +188,11 @@ func (f facts) ending() Ending {
 	switch {
 	case f.order == ActionStop:
 		return Stopped
-	case f.cluster.superseded && (f.cluster.available || f.unrouted):
+	case f.superseded():
 		return Superseded
 	case f.cluster.deleted && !f.cluster.namespaceGone:
 		return Deleted
-	case f.runs.settled && (f.cluster.namespaceGone || (f.unrouted && !mayPoll)):
+	case f.runs.settled && (f.cluster.namespaceGone || (f.unrouted && !mayPoll && !f.reserved())):
 		return Drained
 	}
 	return ""
@@ -158,7 +200,8 @@ func (f facts) ending() Ending {
 
 func (f facts) mayLaunch() bool {
 	c := f.cluster
-	return !f.Manual && f.needed() && !c.controllerWaits && !c.replaced && (!c.oldWorkers || c.handOver)
+	wanted := (f.needed() && !c.replaced) || (f.owesRouting() && !c.available)
+	return !f.Manual && wanted && !c.controllerWaits && (!c.oldWorkers || c.handOver)
 }
 
 // conclude deals with the version of a lifeboat whose objects are gone. One that a person
@@ -168,9 +211,10 @@ func conclude(f facts) step {
 	leavesVersion := f.KeepVersion || c.claimed
 	switch {
 	case f.Ending == Drained && (f.runs.open || (f.GetsNewWork && !c.replaced)), f.Ending.byPerson() && f.order == ActionLaunch,
-		f.Ending == Superseded && f.wanted && !c.replaced: // What took over has been deleted in turn.
+		f.Ending == Superseded && f.wanted && !c.replaced, // What took over has been deleted in turn.
+		!f.Ending.byPerson() && f.reserved():
 		return restart
-	case f.Ending == Superseded, c.superseded, leavesVersion && (f.Ending == Drained || f.runs.settled):
+	case f.Ending == Superseded, c.available, leavesVersion && (f.Ending == Drained || f.runs.settled):
 		return closeRecord
 	case leavesVersion, c.terminating: // Its teardown deletes the version.
 		return wait
@@ -201,11 +245,11 @@ const (
 // it, and a yes lets the old workers go, so whatever only failed to be read or written gives neither.
 func (f facts) keepsVersion() answer {
 	c := f.cluster
-	standsBy := f.stored && f.Phase == Standby && !f.runs.none
+	standsBy := f.stored && f.Phase == Standby && ((!f.runs.none && !f.Spare) || f.reserved())
 	switch {
-	case c.namespaceGone, !f.stored && !f.wanted:
+	case c.namespaceGone, !f.stored && !f.wanted && (f.runs.none || !f.reserved()):
 		return no
-	case standsBy && c.handOver && f.mayLaunch() && !f.refused:
+	case standsBy && c.handOver && f.mayLaunch() && !f.refused && !f.awaitsHelm:
 		return notYet
 	case standsBy, f.stored && (f.Phase == Launched || f.Phase == Retiring):
 		return yes

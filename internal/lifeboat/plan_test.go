@@ -24,11 +24,15 @@ func anyFacts(t *rapid.T) facts {
 			scaled: rapid.Bool().Draw(t, "scaled"),
 		},
 	}
-	f.cluster.superseded = f.cluster.replaced && rapid.Bool().Draw(t, "superseded")
+	f.polled, f.awaitsHelm, f.Spare = rapid.Bool().Draw(t, "polled"), rarely("awaits Helm"), !f.wanted && rapid.Bool().Draw(t, "spare")
+	f.ReinstallUntil = rapid.SampledFrom([]time.Time{{}, {}, f.now.Add(-time.Minute), f.now.Add(time.Minute)}).Draw(t, "reinstall window")
+	f.cluster.returned = f.cluster.claimed && !f.ReinstallUntil.IsZero()
+	f.cluster.reinstalled, f.cluster.short = f.cluster.returned && !rarely("no finalizer yet"), rapid.Bool().Draw(t, "short")
 	f.cluster.available = f.cluster.replaced && rapid.Bool().Draw(t, "available")
 	f.unrouted = rapid.Bool().Draw(t, "unrouted")
 	f.GetsNewWork = !f.unrouted && rarely("gets new work")
 	f.cluster.controllerWaits = f.cluster.terminating && rapid.Bool().Draw(t, "controller waits")
+	f.cluster.takeoverDue = f.cluster.controllerWaits && rapid.Bool().Draw(t, "takeover due")
 	f.Phase = rapid.SampledFrom([]Phase{Pending, Standby, Launched, Retiring, Removing, Removed}).Draw(t, "phase")
 	f.Manual, f.KeepVersion = rarely("manual"), rarely("keep version")
 	if f.Phase == Removing || f.Phase == Removed {
@@ -49,22 +53,30 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 			seen[s] = true
 			require.True(t, c.known || s == wait, "%q with no sight of the cluster", s)
 			require.True(t, f.stored || slices.Contains([]step{wait, store, closeRecord}, s), "%q before the intent is stored", s)
-			if f.stored && c.known && c.controllerWaits && c.scaled && !c.namespaceGone && f.Ending == "" {
+			if f.stored && c.known && c.controllerWaits && !c.takeoverDue && c.scaled && !c.namespaceGone && f.Ending == "" {
 				require.Contains(t, []step{standBy, end}, s, "its pollers hang the controller")
 			}
 			switch s {
 			case launch:
-				require.False(t, c.controllerWaits || c.replaced || c.deleted || c.namespaceGone || f.Manual || f.order == ActionStop)
+				require.False(t, c.controllerWaits || c.available || c.deleted || c.namespaceGone || f.Manual || f.order == ActionStop)
 				require.True(t, !c.oldWorkers || c.handOver)
+				require.True(t, c.reinstalled || !c.replaced)
+				require.True(t, c.reinstalled || !f.Spare || f.runs.open || f.GetsNewWork, "a worker starts after an uninstall that was meant")
+			case standBy:
+				require.False(t, f.Phase == Launched && c.takeoverDue, "it stops for an uninstall that is taken over")
+			case restoreRouting:
+				require.True(t, c.reinstalled && !c.terminating && f.Ending == "", "the controller's last pass could undo it")
 			case build:
 				require.False(t, c.namespaceGone || c.deleted || f.order == ActionStop)
 			case windDown:
 				require.True(t, f.runs.settled || (f.Phase == Retiring && !f.runs.open && !f.runs.failed))
 				require.True(t, f.unrouted || f.Phase == Retiring, "its version may be current")
+				require.False(t, f.reserved(), "a reinstall may need it")
 			case end:
 				byPerson := f.order == ActionStop || c.deleted
 				require.True(t, f.unrouted || byPerson || c.available || c.namespaceGone, "new work may be left with no workers")
-				byAnother := f.order == ActionStop || c.deleted || c.superseded
+				require.True(t, byPerson || c.namespaceGone || !f.reserved(), "a reinstall may need it")
+				byAnother := byPerson || (c.available && (f.polled || !f.needed()))
 				require.True(t, byAnother || (f.runs.settled && (f.Phase != Launched || c.namespaceGone)))
 			case deleteVersion, deleteDeployment:
 				require.Equal(t, Removed, f.Phase)
@@ -73,11 +85,11 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 				require.True(t, !f.Ending.byPerson() || f.order == ActionLaunch, "a stopped lifeboat stays stopped")
 			case closeRecord:
 				require.True(t, !f.stored || f.Phase == Removed)
-				require.True(t, !f.stored || !f.Ending.byPerson() || f.runs.settled || c.superseded, "it would be made again")
+				require.True(t, !f.stored || !f.Ending.byPerson() || f.runs.settled || c.available, "it would be made again")
 			}
 		}
 	})
-	for _, s := range []step{store, build, launch, standBy, keepAccounts, readRouting, windDown, end, remove, restart, deleteVersion, deleteDeployment, closeRecord} {
+	for _, s := range []step{store, build, launch, scaleUp, standBy, keepAccounts, readRouting, restoreRouting, windDown, end, remove, restart, deleteVersion, deleteDeployment, closeRecord} {
 		assert.True(t, seen[s], "no facts led to %q", s)
 	}
 }
@@ -96,7 +108,7 @@ func TestTeardownHearsNoOnlyWhenALifeboatIsNotNeededOrCannotBe(t *testing.T) {
 				require.True(t, f.cluster.namespaceGone || !f.stored || f.Phase != Launched, "its lifeboat runs")
 			case yes:
 				require.True(t, f.stored && slices.Contains([]Phase{Standby, Launched, Retiring}, f.Phase))
-				require.False(t, f.cluster.known && f.cluster.handOver && !f.refused && next(f) == launch, "the old workers would go before the launch")
+				require.False(t, f.cluster.known && f.cluster.handOver && !f.refused && !f.awaitsHelm && next(f) == launch, "the old workers would go before the launch")
 			}
 		}
 	})

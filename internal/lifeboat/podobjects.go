@@ -2,32 +2,26 @@ package lifeboat
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/revive"
+	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/twds"
-)
-
-// What a replica keeps in memory for lifeboats, in bytes: in all, and of one Kubernetes namespace.
-const (
-	Budget          = 16 << 20
-	NamespaceBudget = 4 << 20
 )
 
 const (
 	// An object is read soon after a pod first refers to it, and again at each Timing.PodObjectRefresh.
-	firstReadsPerSecond = 20
-	rereadsPerSecond    = 5
+	rereadsPerSecond = 5
 	// retention is how long an object stays in memory once it is deleted, or no pod refers to it.
 	retention = time.Hour
 )
@@ -38,7 +32,10 @@ type PodObjectOptions struct {
 	Cluster  *kube.Cluster
 	TWDs     *twds.Cache
 	Children *revive.Children
+	Registry *targets.Registry
 	Logger   *slog.Logger
+	// TargetsKnown reports whether the registry has been told of every TWD.
+	TargetsKnown func() bool
 	// Cached is told how many objects are in memory.
 	Cached func(int)
 }
@@ -46,14 +43,19 @@ type PodObjectOptions struct {
 // PodObjectCache keeps in memory the Secrets, ConfigMaps and ServiceAccounts that versions' pods
 // refer to, since an uninstall deletes them with the TWD. Every replica has its own.
 type PodObjectCache struct {
-	o                   PodObjectOptions
-	reads               *reconcile.Runner[objectKey]
-	firstReads, rereads *rate.Limiter
-	childChanged        retry.Wake
-	failures            retry.Log
+	o            PodObjectOptions
+	reads        *reconcile.Runner[objectKey]
+	rereads      *rate.Limiter
+	childChanged retry.Wake
+	failures     retry.Log
+	// background has a rate limit of its own, so that no teardown queues behind the reads of a start.
+	background coreclient.CoreV1Interface
 
 	mu      sync.Mutex
 	entries map[objectKey]*cachedObject
+	firstReads
+	// lastSweep is when the children were last gone through.
+	lastSweep time.Time
 	// bytesIn is the size of the content by namespace.
 	bytesIn         map[string]int
 	bytes, inMemory int
@@ -70,15 +72,17 @@ type cachedObject struct {
 	wanted, found time.Time
 	// due is when to read it again. It is zero for one that is to be read as a new one.
 	due time.Time
-	// queued says that a read has its turn.
-	queued bool
+	// queued says that a read has its turn, and answered that the API server has had its say on one.
+	queued, answered bool
+	// absent says that the last read found it deleted, and leftOut that it found no room.
+	absent, leftOut bool
 }
 
 // NewPodObjectCache returns a cache that stays empty unless the lifeboat is on, and it is run.
 func NewPodObjectCache(options PodObjectOptions) *PodObjectCache {
 	c := &PodObjectCache{
 		o:            options,
-		firstReads:   rate.NewLimiter(firstReadsPerSecond, firstReadsPerSecond),
+		firstReads:   firstReads{started: time.Now(), queued: retry.NewWake()},
 		rereads:      rate.NewLimiter(rereadsPerSecond, 1),
 		childChanged: retry.NewWake(),
 		failures:     retry.Log{AnyCause: true},
@@ -93,19 +97,22 @@ func NewPodObjectCache(options PodObjectOptions) *PodObjectCache {
 func (c *PodObjectCache) Run(ctx context.Context) {
 	if c.o.Config.Lifeboat.Enabled {
 		c.o.Cached(0)
-		reconcile.All(ctx, c.reads.Run, c.followChildren)
+		c.background = coreclient.NewForConfigOrDie(c.o.Cluster.Config) // The same configuration has made the cluster's.
+		reconcile.All(ctx, c.reads.Run, c.followChildren, c.paceFirstReads, c.readPinnedFirst)
 	}
 }
 
 func (c *PodObjectCache) followChildren(ctx context.Context) {
 	c.o.Children.Notify(ctx, c.readAsNew)
-	for retry.Sleep(ctx, c.o.Config.Timing().Retry, c.childChanged) {
+	for listed := false; retry.Sleep(ctx, c.sweepInterval(listed), c.childChanged); {
+		started := time.Now()
+		listed = listed || c.isListed()
 		for child := range c.o.Children.All() {
 			if owner := ownerOf(c.o.TWDs, child); owner != nil && !owner.NoLifeboat() {
 				c.wantNeedsOf(child)
 			}
 		}
-		c.dropExpired()
+		c.endSweep(started, listed)
 	}
 }
 
@@ -125,15 +132,17 @@ func (c *PodObjectCache) wantNeedsOf(child *revive.Child) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range child.Needs {
-		if n.Kind != revive.ClaimKind {
+		if n.Copied() {
 			c.want(objectKey{child.Namespace, n.Kind, n.Name})
 		}
 	}
 }
 
-func (c *PodObjectCache) dropExpired() {
+// endSweep drops what has expired.
+func (c *PodObjectCache) endSweep(started time.Time, listed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.lastSweep, c.allQueued = started, listed
 	for key, entry := range c.entries {
 		unwanted := time.Since(entry.wanted) > retention
 		if unwanted || time.Since(entry.found) > retention {
@@ -143,28 +152,31 @@ func (c *PodObjectCache) dropExpired() {
 			delete(c.entries, key)
 		}
 	}
+	c.o.Cached(c.inMemory)
 }
 
 // refresh is the read of one object. The next is queued only if a pod still refers to it then.
 func (c *PodObjectCache) refresh(ctx context.Context, key objectKey) (next time.Time) {
-	if _, err := c.read(ctx, key); !apierrors.IsNotFound(err) {
+	if _, err := c.read(ctx, c.background, key); !apierrors.IsNotFound(err) {
 		c.failures.Warn(ctx, c.o.Logger, err, "could not read an object that a lifeboat would need; retrying", "k8s_namespace", key.namespace, "k8s_kind", key.kind)
 	}
 	return time.Time{}
 }
 
 // read gets an object from the API server, and keeps it if there is room.
-func (c *PodObjectCache) read(ctx context.Context, key objectKey) (storable, error) {
-	object, err := getTrimmed(ctx, c.o.Cluster.Typed.CoreV1(), key)
+func (c *PodObjectCache) read(ctx context.Context, core coreclient.CoreV1Interface, key objectKey) (storable, error) {
+	object, err := getTrimmed(ctx, core, key)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	timing, entry := c.o.Config.Timing(), c.entry(key)
 	entry.due, entry.queued = time.Now().Add(timing.PodObjectRefresh), false
+	entry.absent = apierrors.IsNotFound(err)
+	entry.answered = entry.answered || err == nil || entry.absent || apierrors.IsForbidden(err)
 	switch {
 	case err == nil:
 		c.keep(ctx, key, object)
 		c.wantPullSecretsOf(key)
-	case !apierrors.IsNotFound(err):
+	case !entry.absent:
 		entry.found, entry.due = time.Now(), time.Now().Add(timing.Retry)
 	}
 	return object, err
@@ -173,7 +185,7 @@ func (c *PodObjectCache) read(ctx context.Context, key objectKey) (storable, err
 // get returns an object as it is now, or else as it was last read. It returns nothing that is older
 // than the namespace, since that came from an earlier namespace of the same name.
 func (c *PodObjectCache) get(ctx context.Context, key objectKey, namespaceCreated time.Time) (storable, error) {
-	object, err := c.read(ctx, key)
+	object, err := c.read(ctx, c.o.Cluster.Typed.CoreV1(), key)
 	if err == nil {
 		return object, nil
 	}
@@ -212,12 +224,11 @@ func (c *PodObjectCache) want(key objectKey) {
 	entry := c.entry(key)
 	entry.wanted = time.Now()
 	if !entry.queued && !entry.due.After(entry.wanted) {
-		pace := c.rereads
-		if entry.due.IsZero() {
-			pace = c.firstReads
+		if entry.queued = true; entry.due.IsZero() {
+			c.queueFirstRead(key, c.allQueued)
+		} else {
+			c.reads.WakeAt(key, time.Now().Add(c.rereads.Reserve().Delay()))
 		}
-		entry.queued = true
-		c.reads.WakeAt(key, time.Now().Add(pace.Reserve().Delay()))
 	}
 	c.wantPullSecretsOf(key)
 }
@@ -226,37 +237,4 @@ func (c *PodObjectCache) wantPullSecretsOf(account objectKey) {
 	for _, name := range c.entries[account].pullSecrets {
 		c.want(objectKey{account.namespace, revive.SecretKind, name})
 	}
-}
-
-func (c *PodObjectCache) keep(ctx context.Context, key objectKey, object storable) {
-	entry := c.entry(key)
-	entry.found, entry.pullSecrets = time.Now(), pullSecretsOf(object)
-	content, err := object.Marshal()
-	growth := len(content) - len(entry.content)
-	if c.bytes+growth > Budget || c.bytesIn[key.namespace]+growth > NamespaceBudget {
-		err = fmt.Errorf("it has %d bytes, and the budget is %d MiB for a namespace and %d MiB in all", len(content), NamespaceBudget>>20, Budget>>20)
-	}
-	if err != nil {
-		content = nil
-	}
-	c.setContent(key, content)
-	c.failures.Warn(ctx, c.o.Logger, err, "an object that a lifeboat would need is not kept in memory", "k8s_namespace", key.namespace, "k8s_kind", key.kind, "k8s_name", key.name)
-}
-
-func (c *PodObjectCache) setContent(key objectKey, content []byte) {
-	entry := c.entries[key]
-	if entry.content != nil {
-		c.inMemory--
-	}
-	if content != nil {
-		c.inMemory++
-	}
-	growth := len(content) - len(entry.content)
-	entry.content = content
-	c.bytes += growth
-	c.bytesIn[key.namespace] += growth
-	if c.bytesIn[key.namespace] == 0 {
-		delete(c.bytesIn, key.namespace)
-	}
-	c.o.Cached(c.inMemory)
 }

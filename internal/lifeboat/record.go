@@ -75,7 +75,7 @@ type Ending string
 // The endings.
 const (
 	Drained    Ending = incident.LifeboatDrained
-	Superseded Ending = "Superseded"
+	Superseded Ending = incident.LifeboatSuperseded
 	// Stopped is by `lifeboat stop`, and Deleted by the deletion of one of its Deployments.
 	Stopped Ending = "Stopped"
 	Deleted Ending = "Deleted"
@@ -99,6 +99,13 @@ type Progress struct {
 	Ending  Ending  `json:"ending,omitempty"`
 	// GetsNewWork is set while the lifeboat is needed because its version is current or ramping.
 	GetsNewWork bool `json:"gets_new_work,omitempty"`
+
+	// ReinstallUntil is set on the lifeboat of the last current version of a deletion that was taken over. A TWD
+	// that is made by then gets the routing back. Spare says that the version is not known to need the lifeboat otherwise.
+	ReinstallUntil time.Time `json:"reinstall_until,omitzero"`
+	Spare          bool      `json:"spare,omitempty"`
+	// Restored is set from before the version is made current for such a TWD until the next deletion.
+	Restored bool `json:"restored,omitempty"`
 
 	// KeepVersion leaves Temporal as it is at the end.
 	KeepVersion bool `json:"keep_version,omitempty"`
@@ -126,6 +133,7 @@ const (
 	podsRefused   = "PodsRefused"
 	notPolling    = "NotPolling"
 	versionLimit  = "VersionLimit"
+	replayFailing = "ReplayFailing"
 )
 
 // Object is a Deployment of the lifeboat's, or its copy of a Secret or a ConfigMap.
@@ -136,6 +144,10 @@ type Object struct {
 	Original string `json:"original"`
 	// UID is empty until the object is known to exist.
 	UID string `json:"uid,omitempty"`
+	// Replicas are those that an original Deployment last had, if that was seen.
+	Replicas int32 `json:"replicas,omitempty"`
+	// Changed says that a copy differs from what the build's own pods started with.
+	Changed bool `json:"changed,omitempty"`
 }
 
 // Order is a person's word.

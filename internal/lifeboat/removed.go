@@ -86,7 +86,7 @@ func (all *removals) find(hadDeployments map[incident.Version]bool) (haveDeploym
 			continue
 		}
 		owner := all.liveOwner(kept)
-		if owner == nil {
+		if owner == nil || kept.Drained {
 			continue
 		}
 		id := idOf(kept.DeploymentRef, kept.BuildID)
@@ -100,15 +100,22 @@ func (all *removals) find(hadDeployments map[incident.Version]bool) (haveDeploym
 	return haveDeployments
 }
 
-// liveOwner returns the template's own TWD, if that is not being deleted and still points where the template does.
-func (all *removals) liveOwner(kept revive.Kept) *kube.TWD {
+// liveOwner returns the template's own TWD, if that is not being deleted and still points where the template does. Once
+// that has gone, another that has the deployment answers for it: no teardown touches a deployment that is still in use.
+func (all *removals) liveOwner(kept revive.Kept) (heir *kube.TWD) {
 	o := all.fleet.o
 	for _, t := range o.TWDs.Named(kept.Deployment) {
-		if string(t.UID) == kept.Owner && !t.Terminating() && !t.NoLifeboat() && !t.Migrating() && o.Registry.RefOf(kept.Owner).Target == kept.Target {
+		fit := !t.Terminating() && !t.NoLifeboat() && !t.Migrating() && o.Registry.RefOf(string(t.UID)).Target == kept.Target
+		switch {
+		case string(t.UID) == kept.Owner && fit:
 			return t
+		case string(t.UID) == kept.Owner:
+			return nil
+		case fit && t.Namespace == kept.K8sNamespace && kept.Owner != "":
+			heir = t
 		}
 	}
-	return nil
+	return heir
 }
 
 func (all *removals) undecided(key removalsKey) (found []*removal) {
@@ -158,6 +165,7 @@ func (all *removals) checkTogether(ctx context.Context, client *temporal.Client,
 		case err != nil:
 		case zero.Believed():
 			r.due = time.Time{}
+			all.fleet.o.Templates.MarkDrained(r.Kept)
 		case none:
 			r.due = counted.Add(config.SettlingTime()) // One time for them all, so that they are counted together again.
 		default:
@@ -175,13 +183,14 @@ func (all *removals) checkTogether(ctx context.Context, client *temporal.Client,
 	}
 }
 
-// decide gives a lifeboat to a version that has runs, unless it gets new work: the controller brings those Deployments back.
+// decide gives a lifeboat to a version that has runs, unless it gets new work and its own TWD lives: the controller brings those Deployments back.
 func (all *removals) decide(ctx context.Context, client *temporal.Client, r *removal) error {
 	d, err := client.DescribeDeployment(ctx, r.Deployment)
 	if err != nil {
 		return fmt.Errorf("read the routing: %w", err)
 	}
-	if routesTo(d, r.BuildID) || all.fleet.o.Released(ctx, r.K8sNamespace) {
+	ownerDeleted := r.owner.UID != r.Owner
+	if (routesTo(d, r.BuildID) && !ownerDeleted) || all.fleet.o.Released(ctx, r.K8sNamespace) {
 		r.due = all.fleet.schedule.Next(time.Now())
 		return nil
 	}
@@ -194,7 +203,7 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 		return err
 	}
 	all.fleet.addRemoved(Offer{
-		DeploymentRef: r.DeploymentRef, BuildID: r.BuildID, Object: r.owner, Count: open.Count, twdLives: true,
+		DeploymentRef: r.DeploymentRef, BuildID: r.BuildID, Object: r.owner, Count: open.Count, Counted: true, twdLives: true, ownerDeleted: ownerDeleted,
 		IncidentID: incident.ID(incident.AtRisk, namespaceID, r.version()),
 	})
 	all.wake(keyOf(r.DeploymentRef))

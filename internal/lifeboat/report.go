@@ -74,8 +74,13 @@ func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, coun
 		return err
 	}
 	audit := b.audit(incident.EventAtRisk)
-	audit.Detail = cause
-	_, finding := evidence.Report(audit)
+	if audit.Detail = cause; b.unreported && b.ownerDeleted {
+		audit.Detail = "The version's own TWD was deleted, and the one that has the deployment now does not run this build."
+	}
+	audit, finding := evidence.Report(audit)
+	if b.unreported && b.ownerDeleted {
+		_ = reporter.Record(ctx, audit) // Nothing is deleted on its word.
+	}
 	reporter.Raise(ctx, finding)
 	b.unreported = false
 	return nil

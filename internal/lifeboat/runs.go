@@ -55,6 +55,8 @@ func (b *boat) askTemporal(ctx, callCtx context.Context, s step) error {
 		return b.count(ctx, callCtx, client)
 	case readRouting:
 		return b.readRouting(callCtx, client)
+	case restoreRouting:
+		return b.restoreRouting(ctx, callCtx, client)
 	case watch:
 		return b.watch(ctx, callCtx, client)
 	default:

@@ -3,9 +3,11 @@ package lifeboat
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -43,6 +45,8 @@ func (r *Record) Status() incident.Lifeboat {
 		starts := "It starts by itself as the deletion ends."
 		if r.Manual {
 			starts = "It starts only when a person launches it."
+		} else if r.Spare && !r.ReinstallUntil.IsZero() {
+			starts = "It starts only if the deployment is installed again by " + r.ReinstallUntil.Format(time.RFC3339) + "."
 		}
 		s = status(incident.LifeboatStandby, "A lifeboat stands by at zero replicas: "+deployments+".", starts, r.Caveats)
 		s.AwaitsLaunch = r.Manual
@@ -59,6 +63,10 @@ func (r *Record) Status() incident.Lifeboat {
 		s.Reason = getsNewWork
 		s.Detail = "The lifeboat " + deployments + " cannot retire, since its version is current or ramping and so gets new work. " +
 			"Reinstall the deployment, or route new work to other workers; it then retires by itself."
+		if r.Restored {
+			s.Detail = "The lifeboat " + deployments + " gets new work until the reinstalled deployment has been rolled out. " +
+				"It retires by itself once that is done and its pinned runs have ended."
+		}
 	}
 	s.Launched = r.Launches > 0
 	return s
@@ -69,17 +77,58 @@ func (r *Record) RemovalCommand() string {
 	return advice.RemoveLifeboat(r.K8sNamespace, Label+"="+r.ID)
 }
 
-// caveats words what the pods have to do without.
-func caveats(accounts []Account, claims, absent []string) string {
+// lacks are what a lifeboat's pods may have to do without.
+type lacks struct {
+	templates []revive.Template
+	// uncopied are of kinds that are never made again, and absent are optional objects that were not found.
+	uncopied, absent []revive.Need
+}
+
+// caveats words how the pods may differ from the build's own, the worst first.
+func (r *Record) caveats(l lacks) string {
 	var sentences []string
-	if len(accounts)+len(claims) > 0 {
+	if changed := r.changedObjects(); changed != "" {
+		sentences = append(sentences, "The build may not replay its runs, since "+changed+".")
+	}
+	for _, t := range l.templates {
+		if t.MovableImage != "" {
+			sentences = append(sentences, "The digest of "+t.MovableImage+" was not seen, and that tag may have moved to another build.")
+			break
+		}
+	}
+	if len(r.Accounts)+len(l.uncopied) > 0 {
 		sentences = append(sentences, "RoleBindings and volume claims are never re-created: restore any that the workers need.")
 	}
-	if len(claims) > 0 {
-		sentences = append(sentences, "Its pods claim "+strings.Join(claims, ", ")+".")
+	if len(l.uncopied) > 0 {
+		sentences = append(sentences, "Its pods need these, which are not copied: "+listNeeds(l.uncopied)+".")
 	}
-	if len(absent) > 0 {
-		sentences = append(sentences, "It does without these optional objects, which were not found: "+strings.Join(absent, ", ")+".")
+	if len(l.absent) > 0 {
+		sentences = append(sentences, "It does without these optional objects, which were not found: "+listNeeds(l.absent)+".")
 	}
 	return text.Truncate(strings.Join(sentences, " "), maxDetail)
+}
+
+// changedObjects is a clause, or empty.
+func (r *Record) changedObjects() string {
+	var changed []revive.Need
+	for _, o := range r.Objects {
+		if o.Changed {
+			changed = append(changed, revive.Need{Kind: o.Kind, Name: o.Original})
+		}
+	}
+	switch len(changed) {
+	case 0:
+		return ""
+	case 1:
+		return listNeeds(changed) + " has changed since the build was rolled out"
+	}
+	return listNeeds(changed) + " have changed since the build was rolled out"
+}
+
+func listNeeds(needs []revive.Need) string {
+	var names []string
+	for _, n := range needs {
+		names = append(names, n.Kind+" "+n.Name)
+	}
+	return strings.Join(names, ", ")
 }

@@ -30,7 +30,7 @@ func (b *boat) load(ctx context.Context) error {
 	case errors.Is(err, ledger.ErrNotFound):
 		if b.entry.Exists() {
 			b.log().Warn("the lifeboat's ledger record was deleted, so its objects are left as they are", "command", b.rec.RemovalCommand())
-			b.wanted = false
+			b.wanted, b.rec.ReinstallUntil = false, time.Time{}
 		}
 		b.entry.Forget()
 	case err != nil:
@@ -40,7 +40,7 @@ func (b *boat) load(ctx context.Context) error {
 		b.rec.Order, b.rec.Sequence = stored.Order, stored.Sequence
 		b.entry.Adopt(stored)
 	default:
-		b.rec, b.pollers = stored, pollerState{served: stored.Polling}
+		b.rec, b.pollers = stored, pollerState{polled: stored.Polling, served: stored.Polling}
 		b.entry.Adopt(stored)
 		if !stored.Polling {
 			b.pollers.distrust() // For all that is known, the old workers have only just gone.

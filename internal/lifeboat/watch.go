@@ -3,6 +3,7 @@ package lifeboat
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,8 +19,8 @@ import (
 
 // pollerState is what is known of the version's workers. Temporal lists those of dead pods for minutes.
 type pollerState struct {
-	// served says that every queue has been polled by workers that are not going.
-	served bool
+	// polled says that workers which are not going poll every queue that is needed, and served that they can also replay the runs.
+	polled, served bool
 	// turnedAway says that workers were seen to poll while the version did not exist.
 	turnedAway bool
 	// lastStopping is when workers were last seen that are going, and unservedSince when the wait for others began.
@@ -33,50 +34,62 @@ func (p *pollerState) launched() { *p = pollerState{lastStopping: p.lastStopping
 
 // watch looks for the proof of life. It does so for a lifeboat that does not run too, since a person may have started the workers.
 func (b *boat) watch(ctx, callCtx context.Context, client *temporal.Client) error {
-	p, since := &b.pollers, b.pollers.lastStopping.Add(b.fleet.timing.OldWorkersStop)
-	if b.rec.Since.After(since) {
-		since = b.rec.Since
-	}
-	info, err := b.describe(callCtx, client)
-	var unpolled []incident.Queue
-	if err == nil {
-		unpolled, err = client.Unpolled(callCtx, b.rec.Version(), b.rec.Queues, since)
-	}
-	var unregistered bool
-	if err == nil && info == nil && len(b.rec.Queues) > 0 && len(unpolled) == 0 {
-		unregistered, err = b.mayServeUnregistered(callCtx, client)
-	}
+	p := &b.pollers
+	s, err := b.readService(callCtx, client)
 	if callCtx.Err() != nil {
 		return err
 	}
-	if p.due = b.fleet.schedule.Next(time.Now()); err != nil {
-		return err
+	p.due = b.fleet.schedule.Next(time.Now())
+	if err == nil {
+		p.polled, p.served = s.polled, s.polled && s.failingReplay == 0
+		p.turnedAway = !s.registered && (p.turnedAway || s.anyPoll)
 	}
-	p.served = unregistered || (info != nil && len(info.Queues) > 0 && len(unpolled) == 0)
-	p.turnedAway = info == nil && (p.turnedAway || len(unpolled) < len(b.rec.Queues))
-	if b.rec.Phase != Launched || b.lost.Reason != "" {
-		return nil
+	launched := b.rec.Phase == Launched && b.lost.Reason == ""
+	if !p.polled && ((launched && b.rec.Failure.Reason == "") || b.clusterFacts().available) {
+		p.due = time.Now().Add(b.fleet.timing.Retry)
 	}
-	if p.served {
+	switch {
+	case !launched:
+	case err != nil && p.polled:
+	case p.served:
 		b.rec.Polling, b.rec.Failure, p.unservedSince = true, Failure{}, time.Time{}
-		return nil
+	default:
+		if failure := b.failureOf(ctx, client, s, err == nil); failure.Reason != "" {
+			b.fail(ctx, failure)
+			b.runs.due = time.Time{} // A count opens the incident again.
+		}
+	}
+	return err
+}
+
+// failureOf returns why a launched lifeboat does not serve its runs, or the zero Failure while it may yet. Its pods can tell that without Temporal.
+func (b *boat) failureOf(ctx context.Context, client *temporal.Client, s service, known bool) Failure {
+	p, timing := &b.pollers, b.fleet.timing
+	if s.polled {
+		detail := fmt.Sprintf("it cannot replay %d of the %s that were looked at", s.failingReplay, text.Count(s.sampled, "run"))
+		if changed := b.rec.changedObjects(); changed != "" {
+			detail += "; " + changed + ", so put the earlier content into the lifeboat's copy and restart its pods"
+		}
+		return Failure{replayFailing, detail}
 	}
 	if p.unservedSince.IsZero() {
 		p.unservedSince = time.Now()
 	}
-	if b.rec.Failure.Reason == "" {
-		p.due = time.Now().Add(b.fleet.timing.Retry)
+	waited := time.Since(p.unservedSince)
+	if refusal := b.podRefusal(); refusal != "" && waited > timing.PodRefusal {
+		return Failure{podsRefused, refusal}
 	}
-	switch waited, refusal := time.Since(p.unservedSince), b.podRefusal(); {
-	case refusal != "" && waited > b.fleet.timing.PodRefusal:
-		b.fail(ctx, Failure{podsRefused, refusal})
-	case waited > b.fleet.timing.LifeboatStart:
-		b.fail(ctx, b.diagnose(ctx, client, info != nil, unpolled))
-	default:
-		return nil
+	if waited < timing.PodTrouble {
+		return Failure{}
 	}
-	b.runs.due = time.Time{} // A count opens the incident again.
-	return nil
+	trouble, lasting := b.podTrouble(ctx)
+	switch {
+	case known && waited > timing.LifeboatStart:
+		return b.diagnose(ctx, client, s, trouble)
+	case lasting:
+		return Failure{notPolling, "no worker of it has started; " + trouble}
+	}
+	return Failure{}
 }
 
 // mayServeUnregistered tells an older server, which can give a deleted version's workers their tasks without
@@ -104,20 +117,20 @@ func (b *boat) podRefusal() string {
 }
 
 // diagnose says why nothing polls, as far as that can be seen.
-func (b *boat) diagnose(ctx context.Context, client *temporal.Client, registered bool, unpolled []incident.Queue) Failure {
+func (b *boat) diagnose(ctx context.Context, client *temporal.Client, s service, trouble string) Failure {
 	var queues []string
-	for _, q := range unpolled {
+	for _, q := range s.unserved {
 		queues = append(queues, fmt.Sprintf("%s queue %s", q.Type, q.Name))
 	}
 	failure := Failure{notPolling, "no worker of it polls " + strings.Join(queues, ", ")}
-	if !registered {
+	if !s.registered {
 		failure.Detail = "no worker of it has registered the version with Temporal"
 	}
-	if trouble := b.podTrouble(ctx); trouble != "" {
+	if trouble != "" {
 		failure.Detail += "; " + trouble
 		return failure
 	}
-	if !registered {
+	if !s.registered {
 		ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 		defer cancel()
 		// The server does not tell its limit.
@@ -130,35 +143,56 @@ func (b *boat) diagnose(ctx context.Context, client *temporal.Client, registered
 	return failure
 }
 
+// lastingReasons are those for a container's wait that seldom end by themselves.
+var lastingReasons = []string{
+	"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "CrashLoopBackOff",
+}
+
 // podTrouble gives only what Kubernetes says of a pod. What a container says may hold a secret.
-func (b *boat) podTrouble(ctx context.Context) string {
+func (b *boat) podTrouble(ctx context.Context) (trouble string, lasting bool) {
 	for _, name := range b.rec.Deployments() {
-		if d := b.owned[name]; d != nil && !isScaled(d) {
-			return "Deployment " + name + " was scaled to zero"
+		if d := b.owned[name]; d != nil && !kube.IsScaled(d) {
+			return "Deployment " + name + " was scaled to zero", false
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	pods, err := b.core().Pods(b.rec.K8sNamespace).List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID, Limit: 20})
 	if err != nil {
-		return "its pods could not be listed: " + err.Error()
+		return "its pods could not be listed: " + err.Error(), false
 	} else if len(pods.Items) == 0 {
-		return "it has no pods"
+		return "it has no pods", false
 	}
 	for _, pod := range pods.Items {
 		for _, c := range pod.Status.Conditions {
 			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-				return "pod " + pod.Name + " cannot be scheduled: " + c.Message
+				return "pod " + pod.Name + " cannot be scheduled: " + c.Message, false // An autoscaler may be adding a node.
 			}
 		}
 		for _, c := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
-			if c.State.Waiting != nil {
-				return fmt.Sprintf("container %s of pod %s waits with %s", c.Name, pod.Name, c.State.Waiting.Reason)
+			if w := c.State.Waiting; w != nil {
+				// A pull swings between these two, which must not be news each time.
+				reason := strings.Replace(w.Reason, "ErrImagePull", "ImagePullBackOff", 1)
+				trouble = fmt.Sprintf("container %s of pod %s waits with %s", c.Name, pod.Name, reason)
+				if strings.Contains(reason, "Image") {
+					trouble += ", as its image " + c.Image + " cannot be pulled"
+				}
+				return trouble, slices.Contains(lastingReasons, w.Reason) && !b.hasReadyPod(pod)
 			}
 		}
 		if pod.Status.Phase != corev1.PodRunning {
-			return fmt.Sprintf("pod %s is %s", pod.Name, pod.Status.Phase)
+			return fmt.Sprintf("pod %s is %s", pod.Name, pod.Status.Phase), false
 		}
 	}
-	return ""
+	return "", false
+}
+
+// hasReadyPod reports whether another pod of the same Deployment is ready.
+func (b *boat) hasReadyPod(pod corev1.Pod) bool {
+	for _, d := range b.owned {
+		if d.Spec.Template.Labels[groupLabel] == pod.Labels[groupLabel] {
+			return d.Status.ReadyReplicas > 0
+		}
+	}
+	return false
 }

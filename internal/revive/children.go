@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"math"
 	"reflect"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
@@ -23,7 +26,10 @@ import (
 	"github.com/pinwatch/pinwatch/internal/reconcile"
 )
 
-const byBuild = "build"
+const (
+	byBuild        = "build"
+	replicasMemory = time.Hour
+)
 
 // Child is what stays in memory of a Deployment with the worker controller's label.
 type Child struct {
@@ -40,6 +46,9 @@ type Child struct {
 	// The first two are empty unless the pod template sets them.
 	envNamespace, envDeployment string
 	templateHash                string
+	// labels are those that a stand-in keeps, and buildLabel is the controller's spelling of the build ID.
+	labels, buildLabel string
+	replicas           int32
 }
 
 // Owner is the object that controls a Deployment.
@@ -65,11 +74,14 @@ type Children struct {
 	getsLifeboats func(namespace string) bool
 	// informers is keyed by watched namespace. It is empty unless pod templates are kept.
 	informers map[string]cache.SharedIndexInformer
+	// lastReplicas holds those of the children that have changed or gone lately, by name.
+	lastReplicas *utilcache.Expiring
 }
 
 // NewChildren returns a cache that is empty until it is run.
 func NewChildren(cfg config.Config, cluster *kube.Cluster) *Children {
 	all := &Children{cluster: cluster, getsLifeboats: cfg.GetsLifeboats, informers: map[string]cache.SharedIndexInformer{}}
+	all.lastReplicas = utilcache.NewExpiring()
 	if !cfg.Kubernetes.KeepPodTemplates {
 		return all
 	}
@@ -79,6 +91,12 @@ func NewChildren(cfg config.Config, cluster *kube.Cluster) *Children {
 	}}
 	trim := func(u *unstructured.Unstructured) runtime.Object {
 		c, _ := all.decode(u)
+		if c.replicas > 1 && all.getsLifeboats(c.Namespace) {
+			// A deletion passes through here too, before the child leaves the cache.
+			all.lastReplicas.Set(cache.MetaObjectToName(c), c.replicas, replicasMemory)
+		} else {
+			all.lastReplicas.Delete(cache.MetaObjectToName(c))
+		}
 		return c
 	}
 	for _, namespace := range kube.Scope(cfg.Kubernetes.Namespaces) {
@@ -148,6 +166,17 @@ func (all *Children) OfBuild(namespace, build string) (found []*Child, known boo
 	return found, true
 }
 
+// LastReplicas returns those that a child has, or had when it went. It may return 0 for 1, and does if that is not known.
+func (all *Children) LastReplicas(namespace, child string) int32 {
+	name := cache.NewObjectName(namespace, child)
+	if c, _ := all.ownedByTWD(name); c != nil {
+		return c.replicas
+	}
+	remembered, _ := all.lastReplicas.Get(name)
+	replicas, _ := remembered.(int32)
+	return replicas
+}
+
 // ownedByTWD returns a child that a TWD owns, or nil. It is known if it is found, or else as for OfBuild.
 func (all *Children) ownedByTWD(name cache.ObjectName) (c *Child, known bool) {
 	informer := all.informerOf(name.Namespace)
@@ -189,6 +218,9 @@ func (all *Children) decode(u *unstructured.Unstructured) (*Child, []byte) {
 		envNamespace:  env[kube.NamespaceVariable],
 		envDeployment: env[kube.DeploymentVariable],
 		templateHash:  digest(string(encoded)),
+		labels:        portableLabels(labels),
+		buildLabel:    labels[kube.ChildBuildLabel],
+		replicas:      int32(min(replicas, math.MaxInt32)),
 	}
 	twdName := labels[kube.ChildNameLabel]
 	if owner := metav1.GetControllerOf(u); owner != nil {

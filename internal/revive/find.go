@@ -48,6 +48,7 @@ func (noTemplateError) Is(target error) bool { return target == ErrNoTemplate }
 type template struct {
 	record
 	pod    corev1.PodTemplateSpec
+	start  start
 	stored time.Time
 }
 
@@ -59,6 +60,7 @@ func (s store) templates(ctx context.Context, v incident.Version) (found []templ
 		if err == nil && (json.Unmarshal(secret.Data[templateKey], &t.pod) != nil || len(t.pod.Spec.Containers) == 0) {
 			err = corrupt(secret.Name)
 		}
+		_ = json.Unmarshal(secret.Data[startKey], &t.start) // Most have none, and the template is whole without.
 		if err != nil {
 			unreadable = append(unreadable, err)
 		} else if r.version() == v {
@@ -96,6 +98,9 @@ func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace s
 	for _, t := range chosen {
 		d := t.deployment(request.Replicas)
 		revival.Deployments, needs = append(revival.Deployments, d), append(needs, requiredBy(&d.Spec.Template.Spec)...)
+		if image := movableImage(&d.Spec.Template.Spec); image != "" {
+			revival.Warnings = append(revival.Warnings, fmt.Sprintf("the tag of %s may have moved to another build, which might not replay the runs: check it, or put the digest that ran in its place", image))
+		}
 	}
 	revival.Obstacles, revival.Unverified = missing(ctx, cluster, chosen[0].K8sNamespace, needs)
 	return revival, nil

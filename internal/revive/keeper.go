@@ -58,6 +58,8 @@ type Keeper struct {
 	// queue holds the children whose template may have to be stored. They take turns, since a first start has thousands.
 	queue  workqueue.TypedRateLimitingInterface[cache.ObjectName]
 	sweeps *reconcile.Runner[incident.Target]
+	// additions holds the names of the Secrets that may lack a key. See additions.go.
+	additions workqueue.TypedInterface[string]
 	// writing is held from reading the state that a write to the store rests on, to its end.
 	writing      sync.Mutex
 	dropFailures retry.Log
@@ -71,11 +73,12 @@ type Keeper struct {
 
 // NewKeeper returns a keeper for one term of leadership.
 func NewKeeper(options Options) *Keeper {
-	return &Keeper{o: options, store: store{options.Cluster.Typed.CoreV1().Secrets(options.StateNamespace)}}
+	return &Keeper{o: options, store: store{options.Cluster.Typed.CoreV1().Secrets(options.StateNamespace)}, additions: workqueue.NewTyped[string]()}
 }
 
 // Run keeps templates until ctx ends. It returns at once if that is turned off.
 func (k *Keeper) Run(ctx context.Context) {
+	context.AfterFunc(ctx, k.additions.ShutDown)
 	if !k.o.Config.Kubernetes.KeepPodTemplates {
 		return
 	}
@@ -95,7 +98,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](firstRetry, max(firstRetry, timing.MaxBackoff)))
 	context.AfterFunc(ctx, k.queue.ShutDown)
 	k.o.Children.Notify(ctx, func(c *Child) { k.queue.Add(cache.MetaObjectToName(c)) })
-	reconcile.All(ctx, k.work, k.sweeps.Run, k.resync)
+	reconcile.All(ctx, k.work, k.addKeys, k.sweeps.Run, k.resync)
 }
 
 // resync finds what no event of a Deployment tells: a TWD that has moved, and a template that is due for a check.
@@ -111,6 +114,7 @@ func (k *Keeper) resync(ctx context.Context) {
 			if _, stale, _ := k.stale(c); stale && k.queue.NumRequeues(name) == 0 {
 				k.queue.Add(name)
 			}
+			k.noteStart(c)
 		}
 		k.scheduleSweeps()
 	}
@@ -128,7 +132,7 @@ func (k *Keeper) load(ctx context.Context) error {
 	kept, unreadable := map[string]*entry{}, map[string]bool{}
 	err := k.store.each(ctx, nil, func(secret *corev1.Secret) {
 		if r, err := decode(secret); err == nil {
-			kept[secret.Name] = &entry{record: r}
+			kept[secret.Name] = &entry{record: r, started: secret.Data[startKey] != nil, drained: secret.Data[drainedKey] != nil}
 		} else if unreadable[secret.Name] = true; !k.unreadable[secret.Name] {
 			k.o.Logger.Warn("a kept pod template cannot be read, and is left as it is", "error", err)
 		}
@@ -160,6 +164,9 @@ func (k *Keeper) work(ctx context.Context) {
 			k.queue.Forget(name) // A resync notices when the target becomes known.
 		} else {
 			k.queue.AddRateLimited(name)
+		}
+		if c, _ := k.o.Children.ownedByTWD(name); err == nil && c != nil {
+			k.noteStart(c)
 		}
 		if written || (err != nil && !noTarget) {
 			failures.Warn(ctx, k.o.Logger.With("k8s_namespace", name.Namespace, "k8s_name", name.Name), err, "could not keep a pod template; retrying")
@@ -197,7 +204,8 @@ func (k *Keeper) keep(ctx context.Context, name cache.ObjectName) (written bool,
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.kept[r.secretName()] = &entry{record: r}
+	old := k.kept[r.secretName()]
+	k.kept[r.secretName()] = &entry{record: r, started: old != nil && old.started && old.isSameChild(r)}
 	return true, nil
 }
 
@@ -211,7 +219,7 @@ func (k *Keeper) recordOf(c *Child) (record, error) {
 	// The template has the last word, since a TWD can be edited while its old children stay as they are.
 	ref.Namespace = cmp.Or(c.envNamespace, ref.Namespace)
 	ref.Deployment = cmp.Or(c.envDeployment, ref.Deployment)
-	r := record{DeploymentRef: ref, BuildID: c.BuildID, Child: c.Name, Hash: c.templateHash}
+	r := record{DeploymentRef: ref, BuildID: c.BuildID, Child: c.Name, Hash: c.templateHash, Labels: c.labels}
 	if k.o.Config.Lifeboat.Enabled {
 		r.Owner, r.Created = c.Owner.UID, c.CreationTimestamp.Unix()
 	}
@@ -230,5 +238,5 @@ func (k *Keeper) stale(c *Child) (r record, stale bool, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	e := k.kept[name]
-	return r, !k.unreadable[name] && (e == nil || e.record != r), nil
+	return r, !k.unreadable[name] && (e == nil || e.record != r || e.drained), nil
 }

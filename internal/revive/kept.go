@@ -19,6 +19,8 @@ type Kept struct {
 	BuildID string
 	// Owner is the UID of the TWD that its Deployment belonged to. It is kept only while the lifeboat is on.
 	Owner string
+	// Drained says that its Deployment has gone, and that the version was then seen to have no pinned runs.
+	Drained bool
 }
 
 // All returns what the store holds. It is not known until the store has been read.
@@ -26,7 +28,7 @@ func (k *Keeper) All() (kept []Kept, known bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, e := range k.kept {
-		kept = append(kept, Kept{e.DeploymentRef, e.BuildID, e.Owner})
+		kept = append(kept, Kept{e.DeploymentRef, e.BuildID, e.Owner, e.drained})
 	}
 	return kept, k.kept != nil
 }
@@ -51,7 +53,7 @@ func List(ctx context.Context, cluster kubernetes.Interface, stateNamespace stri
 		if r, err := decode(secret); err != nil {
 			unreadable = append(unreadable, err)
 		} else {
-			kept = append(kept, Kept{r.DeploymentRef, r.BuildID, r.Owner})
+			kept = append(kept, Kept{r.DeploymentRef, r.BuildID, r.Owner, secret.Data[drainedKey] != nil})
 		}
 	})
 	return kept, errors.Join(append(unreadable, err)...)
@@ -69,6 +71,12 @@ type Template struct {
 	Pod   corev1.PodTemplateSpec
 	// RanAt is a time, by the API server's clock, at which that Deployment existed.
 	RanAt time.Time
+	// Labels are those of that Deployment that a stand-in keeps.
+	Labels map[string]string
+	// MovableImage is one whose tag may name another build by now, or empty.
+	MovableImage string
+
+	contents map[string]string
 }
 
 // Templates returns those that ran a build in exactly the deployment's Kubernetes namespace, and on its target.
@@ -76,7 +84,11 @@ func Templates(ctx context.Context, cluster kubernetes.Interface, stateNamespace
 	found, _, err := store{cluster.CoreV1().Secrets(stateNamespace)}.templates(ctx, incident.Version{Deployment: ref.Deployment, BuildID: build})
 	for _, t := range found {
 		if t.K8sNamespace == ref.K8sNamespace && t.Target == ref.Target {
-			own = append(own, Template{Child: t.Child, Pod: *t.detachedPod(), RanAt: time.Unix(max(t.Created, t.stored.Unix()), 0)})
+			pod := t.detachedPod()
+			own = append(own, Template{
+				Child: t.Child, Pod: *pod, RanAt: time.Unix(max(t.Created, t.stored.Unix()), 0),
+				Labels: t.labels(), MovableImage: movableImage(&pod.Spec), contents: t.start.Contents,
+			})
 		}
 	}
 	slices.SortFunc(own, func(a, b Template) int { return cmp.Compare(a.Child, b.Child) })

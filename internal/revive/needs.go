@@ -2,6 +2,7 @@ package revive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -35,9 +36,14 @@ func missing(ctx context.Context, cluster kubernetes.Interface, namespace string
 		gone = append(gone, fmt.Sprintf("the namespace %s is being deleted: create it again once it is gone", namespace))
 	}
 	slices.SortFunc(needs, compareNeeds)
-	for _, n := range slices.Compact(needs) {
+	for _, n := range slices.CompactFunc(needs, func(a, b Need) bool { return compareNeeds(a, b) == 0 }) {
 		var err error
 		switch n.Kind {
+		case providerClassKind:
+			err = cluster.Discovery().RESTClient().Get().AbsPath("/apis/secrets-store.csi.x-k8s.io/v1").
+				Namespace(namespace).Resource("secretproviderclasses").Name(n.Name).Do(ctx).Error()
+		case deviceClaimKind, deviceClaimsKind:
+			err = errors.New("pinwatch does not read that kind")
 		case SecretKind:
 			_, err = core.Secrets(namespace).Get(ctx, n.Name, get)
 		case ConfigMapKind:

@@ -33,6 +33,9 @@ const (
 	formatKey   = "format"
 	recordKey   = "record.json"
 	templateKey = "template.json"
+	// startKey and drainedKey are added to a stored template, and go when that is replaced.
+	startKey   = "start.json"
+	drainedKey = "drained"
 
 	pageSize = 100
 )
@@ -44,6 +47,8 @@ type record struct {
 	// Child is the name of the Deployment that the template came from. A version can have several.
 	Child string `json:"k8s_name"`
 	Hash  string `json:"template_hash"`
+	// Labels are the child's own that a stand-in keeps, as a selector would spell them.
+	Labels string `json:"k8s_labels,omitempty"`
 	// Owner is the UID of the child's TWD, and Created when the child was made, in Unix seconds.
 	// Only a lifeboat needs them, and they are kept only while that is on.
 	Owner   string `json:"k8s_owner,omitempty"`
@@ -53,6 +58,9 @@ type record struct {
 func (r record) version() incident.Version {
 	return incident.Version{Deployment: r.Deployment, BuildID: r.BuildID}
 }
+
+// isSameChild reports whether two records are of the same pods.
+func (r record) isSameChild(o record) bool { return r.Hash == o.Hash && r.Created == o.Created }
 
 // secretName takes in the tenant, so that a TWD which names another's
 // deployment cannot overwrite that one's template.
@@ -102,12 +110,33 @@ func (s store) put(ctx context.Context, r record, template []byte) error {
 	if _, err = s.secrets.Create(ctx, secret, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
 		var stored *corev1.Secret
 		if stored, err = s.read(ctx, secret.Name); err == nil {
+			if old, _ := decode(stored); old.isSameChild(r) && stored.Data[startKey] != nil {
+				secret.Data[startKey] = stored.Data[startKey]
+			}
 			stored.Data = secret.Data
 			_, err = s.secrets.Update(ctx, stored, metav1.UpdateOptions{})
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("write Secret %s: %w", secret.Name, err)
+	}
+	return nil
+}
+
+// add writes one more key to a template's Secret, unless that holds another record by now.
+func (s store) add(ctx context.Context, r record, key string, value []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	stored, err := s.read(ctx, r.secretName())
+	if err == nil {
+		if now, _ := decode(stored); now != r {
+			return nil
+		}
+		stored.Data[key] = value
+		_, err = s.secrets.Update(ctx, stored, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("write Secret %s: %w", r.secretName(), err)
 	}
 	return nil
 }

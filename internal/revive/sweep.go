@@ -18,6 +18,8 @@ import (
 // entry is a stored template. Its record never changes; Keeper.mu guards the rest.
 type entry struct {
 	record
+	// started and drained say that its Secret has those keys. A drained one is set before that is written.
+	started, drained bool
 	// due is when to ask Temporal about the version. It is zero while the child exists.
 	due      time.Time
 	lastWait time.Duration

@@ -26,6 +26,9 @@ type Deployment struct {
 	LatestCreated time.Time
 	// Current is empty for unversioned workers.
 	Current string
+	// FormerCurrent is the build that Current replaced at CurrentChanged, if that still exists and has not had new work since.
+	FormerCurrent  string
+	CurrentChanged time.Time
 	// Ramping is set for any ramp, even one at 0 % or to unversioned workers.
 	Ramping        bool
 	RampingBuildID string
@@ -73,6 +76,9 @@ func (c *Client) DescribeDeployment(ctx context.Context, name string) (*Deployme
 		d.noteVersion(summary)
 		build := summary.GetDeploymentVersion().GetBuildId()
 		c.writes.noteDrainageCheck(incident.Version{Deployment: name, BuildID: build}, timeOf(summary.GetDrainageInfo().GetLastCheckedTime()))
+		if !d.CurrentChanged.IsZero() && timeOf(summary.GetLastDeactivationTime()).Equal(d.CurrentChanged) {
+			d.FormerCurrent = build
+		}
 		if d.BuildIDs = append(d.BuildIDs, build); summary.GetStatus() == enumspb.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED {
 			d.Drained = append(d.Drained, build)
 		}
@@ -89,7 +95,7 @@ func routedDeployment(name string, routing *deploymentpb.RoutingConfig) *Deploym
 	}
 	d.Ramping = d.RampingBuildID != "" || d.RampPercent > 0
 	if t := routing.GetCurrentVersionChangedTime(); t != nil {
-		d.RoutingChanged = t.AsTime()
+		d.CurrentChanged, d.RoutingChanged = t.AsTime(), t.AsTime()
 	}
 	if t := routing.GetRampingVersionChangedTime(); t != nil && t.AsTime().After(d.RoutingChanged) {
 		d.RoutingChanged = t.AsTime()

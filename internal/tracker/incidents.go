@@ -51,8 +51,8 @@ func (t *Tracker) changeNow(ctx context.Context, id string, transition func(inci
 	}
 }
 
-// Raise opens or updates an incident for a teardown's finding, of kind AtRisk
-// or TeardownStuck. It never waits for a sink. If the ledger is up, the
+// Raise opens or updates an incident for a teardown's finding, about runs at risk
+// or the deletion itself. It never waits for a sink. If the ledger is up, the
 // incident is in it when Raise returns.
 func (t *Tracker) Raise(ctx context.Context, finding incident.Finding) {
 	findings := []incident.Finding{finding}

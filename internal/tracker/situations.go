@@ -97,7 +97,7 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 	deadlocks, deadlocked := t.deadlocks(), map[string]bool{}
 	var open []incident.Finding
 	for _, entry := range t.incidents {
-		if entry.Deployment != "" && (aboutRuns(entry.Incident) || (entry.Open() && entry.Kind == incident.TeardownStuck)) {
+		if entry.Deployment != "" && (aboutRuns(entry.Incident) || (entry.Open() && entry.Kind.AboutDeletion())) {
 			open = append(open, entry.Finding)
 			deadlocked[entry.ID] = deadlocks[t.deploymentOf(entry.Finding)]
 		}

@@ -59,7 +59,7 @@ func icon(i *incident.Incident) string {
 	switch {
 	case !i.Open():
 		return "✅"
-	case i.Halted() && !i.Lifeboat.NeedsNobody():
+	case i.Halted() && !i.Lifeboat.NeedsNobody(), i.Kind == incident.InstallLost:
 		return "🚨"
 	}
 	return "⚠️"
@@ -91,6 +91,8 @@ func title(i *incident.Incident) string {
 		what = limitTitle(i)
 	case incident.TeardownStuck:
 		what = "A teardown is stuck"
+	case incident.InstallLost:
+		what = "An install was lost"
 	case incident.Unwatched:
 		what = "Worker deployments cannot be watched"
 		if i.WorkerDeployments == 1 && i.Deployment != "" {
@@ -188,6 +190,8 @@ func happened(i *incident.Incident) string {
 		return join(" ", labelled("In ", cmp.Or(version, code(i.Namespace)))+":", escape(i.Cause, maxCause))
 	case incident.TargetBlind:
 		return "Scans keep failing, so stranded workflows here would go unnoticed." + cause
+	case incident.InstallLost:
+		return version + " was installed while it was still being deleted, so that install does not last." + cause
 	case incident.Unwatched:
 		return "Workflows that a deletion strands here could go unnoticed." + cause
 	case incident.TeardownStuck:

@@ -36,6 +36,7 @@ config:
     namespaces: []
     # automatic: true
     # replicas: 1
+    # reinstallWindow: 15m
     # overdueAfter: 7d
   # targets:
   #   - address: payments.a1b2c.tmprl.cloud:7233

@@ -23,6 +23,15 @@ const (
 	envActivityQueue  = "ACTIVITY_TASK_QUEUE"
 )
 
+// Variables that change what a pod's worker does.
+const (
+	// DefinitionVariable makes it incompatible if it holds ChangedDefinition, as with workflows that are defined by data.
+	DefinitionVariable = "WORKFLOW_DEFINITION"
+	ChangedDefinition  = "changed"
+	// OwnQueueVariable, with any value, has it also poll a queue that is named after its pod.
+	OwnQueueVariable = "POLL_OWN_QUEUE"
+)
+
 // ChildSpec describes the Deployment that the controller makes for one version.
 type ChildSpec struct {
 	BuildID       string

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,9 +26,11 @@ type Kubelet struct {
 	f    *Fixture
 	wake chan struct{}
 
-	mu     sync.Mutex
-	muted  map[*PodMatch]bool
-	starts []PodStart
+	mu    sync.Mutex
+	muted map[*PodMatch]bool
+	// unpullable chooses the Pods whose image cannot be pulled. It may be nil.
+	unpullable PodMatch
+	starts     []PodStart
 	// unstopped are the Pods that have started, until their workers have stopped for good.
 	unstopped map[types.UID]*corev1.Pod
 }
@@ -88,6 +91,22 @@ func (k *Kubelet) Mute(match PodMatch) (undo func()) {
 	edit(func() { k.muted[&match] = true })
 	return func() { edit(func() { delete(k.muted, &match) }) }
 }
+
+// FailPulls keeps the chosen Pods that have yet to start waiting with ImagePullBackOff. nil ends that.
+func (k *Kubelet) FailPulls(match PodMatch) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.unpullable = match
+}
+
+func (k *Kubelet) canPull(pod *corev1.Pod) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.unpullable == nil || !k.unpullable(pod)
+}
+
+// Digest is that which every image is said to have.
+const Digest = "sha256:7d865e959b2466918c9863afca942d0fb89d7c9ac0c99bafc3749504ded97730"
 
 func (k *Kubelet) isMuted(pod *corev1.Pod) bool {
 	k.mu.Lock()
@@ -162,6 +181,11 @@ func (k *Kubelet) sync(ctx context.Context, running map[types.UID]*runningPod, p
 			continue
 		}
 		delete(gone, pod.UID)
+		if running[pod.UID] == nil && !k.canPull(pod) {
+			settled = false
+			_ = k.setStatus(ctx, pod, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}})
+			continue
+		}
 		if running[pod.UID] == nil {
 			start, err := k.configure(ctx, pod)
 			if err != nil {
@@ -219,7 +243,9 @@ func (k *Kubelet) setStatus(ctx context.Context, pod *corev1.Pod, state corev1.C
 		{Type: corev1.PodReady, Status: condition, LastTransitionTime: metav1.Now()},
 	}
 	for _, c := range pod.Spec.Containers {
-		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, Image: c.Image, Ready: ready, State: state})
+		repository, _, _ := strings.Cut(c.Image, ":")
+		status := corev1.ContainerStatus{Name: c.Name, Image: c.Image, ImageID: repository + "@" + Digest, Ready: ready, State: state}
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, status)
 	}
 	_, err := k.f.Cluster.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 	return err

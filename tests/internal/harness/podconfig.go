@@ -22,7 +22,7 @@ var errNoKey = errors.New("couldn't find key")
 // configure reads all that a Pod refers to, as the kubelet does before it starts one.
 // It shares no code with pinwatch, so that it can catch what pinwatch overlooks.
 func (k *Kubelet) configure(ctx context.Context, pod *corev1.Pod) (PodStart, error) {
-	r := &podReader{ctx: ctx, core: k.f.Cluster.Client.CoreV1(), namespace: pod.Namespace}
+	r := &podReader{ctx: ctx, core: k.f.Cluster.Client.CoreV1(), namespace: pod.Namespace, pod: pod}
 	start := PodStart{Pod: pod, Files: map[string]string{}}
 	start.ServiceAccount, r.err = r.core.ServiceAccounts(r.namespace).Get(ctx, pod.Spec.ServiceAccountName, metav1.GetOptions{})
 	for _, volume := range pod.Spec.Volumes {
@@ -43,6 +43,7 @@ type podReader struct {
 	ctx       context.Context
 	core      typedcorev1.CoreV1Interface
 	namespace string
+	pod       *corev1.Pod
 	err       error
 }
 
@@ -87,6 +88,13 @@ func (r *podReader) files(v corev1.Volume) map[string]string {
 			} else if m := source.ConfigMap; m != nil {
 				maps.Copy(files, r.read(ConfigMapKind, m.Name, m.Optional, m.Items))
 			}
+		}
+	case v.AzureFile != nil:
+		r.read(SecretKind, v.AzureFile.SecretName, nil, nil)
+	case v.DownwardAPI != nil:
+		for _, item := range v.DownwardAPI.Items {
+			field, key, _ := strings.Cut(strings.TrimSuffix(item.FieldRef.FieldPath, "']"), "['")
+			files[item.Path] = map[string]map[string]string{"metadata.labels": r.pod.Labels, "metadata.annotations": r.pod.Annotations}[field][key]
 		}
 	case v.CSI != nil && v.CSI.NodePublishSecretRef != nil:
 		r.read(SecretKind, v.CSI.NodePublishSecretRef.Name, nil, nil)

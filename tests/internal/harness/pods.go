@@ -71,11 +71,18 @@ func (f *Fixture) startPod(name string, env map[string]string) *Worker {
 		return idle
 	}
 	var w *Worker
+	version := Version{env[envDeploymentName], env[envBuildID]}
 	n, err := findNamespace(env[envNamespace])
 	if err == nil {
 		w, err = n.startWorker(WorkerSpec{
-			Version: Version{env[envDeploymentName], env[envBuildID]}, Queue: env[envQueue], ActivityQueue: env[envActivityQueue],
+			Version: version, Queue: env[envQueue], ActivityQueue: env[envActivityQueue], Incompatible: env[DefinitionVariable] == ChangedDefinition,
 		})
+	}
+	if err == nil && env[OwnQueueVariable] != "" {
+		shared := w
+		var own *Worker
+		own, err = n.startWorker(WorkerSpec{Version: version, Queue: name, NoWorkflows: true})
+		w = &Worker{stop: func() { shared.Stop(); own.Stop() }}
 	}
 	if err != nil {
 		f.t.Errorf("run the pod of %s: %v", name, err)

@@ -146,19 +146,32 @@ func (n *Namespace) waitRouted(deployment string) {
 	})
 }
 
+// queuesAgree expects a queue to name the current or ramping version only if that has it.
 func (n *Namespace) queuesAgree(info *deploymentpb.WorkerDeploymentInfo) bool {
 	n.t.Helper()
-	want := info.GetRoutingConfig()
+	type queue struct {
+		name string
+		kind enumspb.TaskQueueType
+	}
+	builds := map[queue][]string{}
 	for _, summary := range info.GetVersionSummaries() {
-		for _, q := range n.DescribeVersion(Version{info.GetName(), summary.GetDeploymentVersion().GetBuildId()}).GetVersionTaskQueues() {
-			resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
-				Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: q.GetName()}, TaskQueueType: q.GetType(),
-			})
-			got := resp.GetVersioningInfo()
-			if err != nil || got.GetCurrentDeploymentVersion().GetBuildId() != want.GetCurrentDeploymentVersion().GetBuildId() ||
-				got.GetRampingDeploymentVersion().GetBuildId() != want.GetRampingDeploymentVersion().GetBuildId() {
-				return false
-			}
+		build := summary.GetDeploymentVersion().GetBuildId()
+		for _, q := range n.DescribeVersion(Version{info.GetName(), build}).GetVersionTaskQueues() {
+			builds[queue{q.GetName(), q.GetType()}] = append(builds[queue{q.GetName(), q.GetType()}], build)
+		}
+	}
+	want := info.GetRoutingConfig()
+	for q, having := range builds {
+		resp, err := n.Service.DescribeTaskQueue(Context(), &workflowservice.DescribeTaskQueueRequest{
+			Namespace: n.Name, TaskQueue: &taskqueuepb.TaskQueue{Name: q.name}, TaskQueueType: q.kind,
+		})
+		agrees := func(got, want *deploymentpb.WorkerDeploymentVersion) bool {
+			return got.GetBuildId() == want.GetBuildId() || (got == nil && !slices.Contains(having, want.GetBuildId()))
+		}
+		got := resp.GetVersioningInfo()
+		if err != nil || !agrees(got.GetCurrentDeploymentVersion(), want.GetCurrentDeploymentVersion()) ||
+			!agrees(got.GetRampingDeploymentVersion(), want.GetRampingDeploymentVersion()) {
+			return false
 		}
 	}
 	return true

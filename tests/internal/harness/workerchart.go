@@ -33,10 +33,10 @@ func (c *WorkerChart) Install() string {
 	return c.helm("install", c.TWD.Name, filepath.Join(Root(c.TWD.t), "tests", "testdata", "worker-chart"), "--values", c.values)
 }
 
-// Uninstall runs helm uninstall, and returns what it printed.
-func (c *WorkerChart) Uninstall() string {
+// Uninstall runs helm uninstall with any more flags, and returns what it printed.
+func (c *WorkerChart) Uninstall(flags ...string) string {
 	c.TWD.t.Helper()
-	return c.helm("uninstall", c.TWD.Name)
+	return c.helm(append([]string{"uninstall", c.TWD.Name}, flags...)...)
 }
 
 func (c *WorkerChart) helm(args ...string) string {

@@ -106,11 +106,12 @@ func newDaemon(cfg config.Config, cluster *kube.Cluster, stateNamespace string, 
 	})
 	d.twds = twds.New(cfg, cluster, logger)
 	d.children = revive.NewChildren(cfg, cluster)
-	d.podObjects = lifeboat.NewPodObjectCache(lifeboat.PodObjectOptions{
-		Config: cfg, Cluster: cluster, TWDs: d.twds, Children: d.children, Logger: logger, Cached: reporting.metrics.SetCachedObjects,
-	})
 	d.watcher = watcher.New(watcher.Options{
 		Config: cfg, StateNamespace: stateNamespace, Cluster: cluster, TWDs: d.twds, Registry: d.registry, Logger: logger, Released: d.released.Released,
+	})
+	d.podObjects = lifeboat.NewPodObjectCache(lifeboat.PodObjectOptions{
+		Config: cfg, Cluster: cluster, TWDs: d.twds, Children: d.children, Registry: d.registry, Logger: logger,
+		TargetsKnown: d.watcher.CaughtUp, Cached: reporting.metrics.SetCachedObjects,
 	})
 	return d
 }

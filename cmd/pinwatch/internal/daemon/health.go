@@ -32,6 +32,10 @@ func (d *daemon) serve(ctx context.Context, listener net.Listener) {
 			http.Error(w, "the TWDs and Connections have not been listed yet", http.StatusServiceUnavailable)
 			return
 		}
+		if !d.podObjects.Ready() {
+			http.Error(w, "the objects that lifeboats would need have not been read yet", http.StatusServiceUnavailable)
+			return
+		}
 		ok(w, r)
 	})
 	server := &http.Server{Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: 4 * requestTimeout}

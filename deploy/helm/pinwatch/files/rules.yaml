@@ -64,6 +64,16 @@ groups:
         annotations:
           summary: "The teardown of {{ $labels.deployment }} in {{ $labels.temporal_namespace }} is stuck"
 
+      - alert: PinwatchInstallLost
+        expr: |
+          max by (cluster, namespace, temporal_address, temporal_namespace, deployment) (
+            max_over_time(pinwatch_incident_open{kind="InstallLost"}[2m])
+          ) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "An install of {{ $labels.deployment }} in {{ $labels.temporal_namespace }} was lost, so it has no workers"
+
       - alert: PinwatchLifeboatFailed
         expr: |
           max by (cluster, namespace, temporal_address, temporal_namespace, deployment, build_id) (

@@ -112,3 +112,9 @@ containers:
       {{- end }}
       {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 6 }}{{ end }}
 {{- end }}
+
+{{/* Not empty if pinwatch takes the worker controller's deletions over. */}}
+{{- define "pinwatch.takesOver" -}}
+{{- $lifeboat := .Values.config.lifeboat | default dict }}
+{{- if and $lifeboat.enabled (ne (toString $lifeboat.automatic) "false") }}true{{ end }}
+{{- end }}

@@ -43,7 +43,8 @@ spec:
     - name: patchesWorker
       expression: >-
         variables.controllers && variables.write in [
-          'UPDATE temporalworkerdeployments', 'UPDATE workerdeployments', 'UPDATE temporalconnections', 'UPDATE connections']
+          'UPDATE temporalworkerdeployments', 'UPDATE workerdeployments', 'UPDATE temporalconnections', 'UPDATE connections'
+          {{- if include "pinwatch.takesOver" . }}, 'UPDATE clusterconnections'{{ end }}]
     # An existing object is judged as it was, so that pinwatch cannot label it first.
     - name: subject
       expression: "request.operation == 'CREATE' ? dyn(object) : dyn(oldObject)"
@@ -61,11 +62,25 @@ spec:
         : 'pinwatch.dev/lifeboat' in variables.labels && (
           variables.resource == 'serviceaccounts' ||
           variables.write in ['DELETE deployments', 'DELETE secrets', 'DELETE configmaps'] ||
-          variables.write == 'CREATE deployments' && variables.subject.metadata.name.endsWith('-lifeboat') ||
+          variables.write == 'CREATE deployments' && ['-lifeboat', '-lifeboat-' + variables.labels['pinwatch.dev/lifeboat']].exists(
+            suffix, variables.subject.metadata.name.endsWith(suffix)) ||
+          variables.write == 'UPDATE deployments' && dyn(object).spec.template.spec == dyn(oldObject).spec.template.spec &&
+            dyn(object).spec.template.metadata.labels == dyn(oldObject).spec.template.metadata.labels &&
+            object.metadata.?labels == oldObject.metadata.?labels ||
           variables.write in ['CREATE secrets', 'CREATE configmaps'] &&
             variables.subject.metadata.name.endsWith('-lifeboat-' + variables.labels['pinwatch.dev/lifeboat']))
+    {{- if include "pinwatch.takesOver" . }}
+    # The worker controller's finalizer may be removed where lifeboats are on, and from a worker only once that is being deleted.
+    - name: takesOver
+      expression: >-
+        !('temporal.io/delete-protection' in object.metadata.?finalizers.orValue([])) &&
+        (variables.resource.endsWith('connections') || has(oldObject.metadata.deletionTimestamp))
+        {{- with $listed }} && variables.where in {{ append . "" | uniq | toJson }}{{ end }}
+    {{- end }}
     - name: ownFinalizers
-      expression: "['temporal.io/worker-deployment-cleanup', 'temporal.io/connection-in-use']"
+      expression: >-
+        ['temporal.io/worker-deployment-cleanup', 'temporal.io/connection-in-use']
+        {{- if include "pinwatch.takesOver" . }} + (variables.takesOver ? ['temporal.io/delete-protection'] : []){{ end }}
     - name: usersAnnotations
       expression: "['pinwatch.dev/teardown', 'pinwatch.dev/drain-timeout', 'pinwatch.dev/lifeboat', 'pinwatch.dev/allow-delete']"
   validations:

@@ -75,6 +75,12 @@ rules:
     resources: [temporalworkerdeployments, temporalconnections]
     verbs: [patch]
   {{- end }}
+  {{- if and (not $namespace) (include "pinwatch.takesOver" $) }}
+  # The worker controller's finalizer, once a takeover has let the last user go.
+  - apiGroups: [temporal.io]
+    resources: [clusterconnections]
+    verbs: [patch]
+  {{- end }}
   {{- if $.Values.guard.enabled }}
   # The guard's annotation.
   - apiGroups: [temporal.io]
@@ -158,10 +164,16 @@ metadata:
   {{- end }}
   labels: {{- include "pinwatch.labels" $ | nindent 4 }}
 rules:
-  # A lifeboat is scaled, and never edited.
+  {{- if include "pinwatch.takesOver" $ }}
+  # The worker controller's finalizer, which the takeover removes.
+  - apiGroups: [temporal.io]
+    resources: [workerdeployments, connections]
+    verbs: [patch]
+  {{- end }}
+  # patch replaces a lifeboat's pods when their ServiceAccount has been replaced.
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, delete, patch]
   - apiGroups: [apps]
     resources: [deployments/scale]
     verbs: [update]
@@ -169,11 +181,15 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get, create, delete]
+  # Whether Helm is at work on a release. Only the Secrets' metadata is asked for.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
   # Its pods' identity. patch takes the label off one that a reinstall has adopted.
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, create, delete, patch]
-  # Why its workers do not start.
+  # The image digests that a build ran, and why a lifeboat's workers do not start.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

@@ -1,0 +1,128 @@
+package lifeboat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
+)
+
+// A deletion leaves no version current, and after a reinstall the worker controller makes none current until its new
+// build is healthy, or with a manual rollout ever. So the last current version's lifeboat takes that place, and
+// the controller rolls out from there.
+
+// registrationPoll is how often a version is looked for that its workers are about to register again.
+const registrationPoll = time.Second
+
+var errNotReinstalled = errors.New("the TWD has been deleted again")
+
+// reserve takes in an offer's reinstall window. A lifeboat that a person has stopped stays stopped.
+func (b *boat) reserve(o Offer) {
+	if o.ReinstallUntil.IsZero() || b.rec.Ending.byPerson() {
+		return
+	}
+	if (!b.entry.Exists() && !b.wanted) || b.rec.Ending != "" {
+		b.rec.Spare = true
+	}
+	b.rec.ReinstallUntil, b.rec.Restored = o.ReinstallUntil, false
+}
+
+// reviewReservation ends one that is over, or that a later deletion has given to another version.
+func (b *boat) reviewReservation(f facts) {
+	b.rec.Spare = b.rec.Spare && !f.runs.open
+	until := b.rec.ReinstallUntil
+	overtaken := slices.ContainsFunc(b.group.boats, func(other *boat) bool {
+		return other.rec.Target == b.rec.Target && other.rec.ReinstallUntil.After(until)
+	})
+	if overtaken || b.group.leftToController[b.rec.Object.UID] || (f.cluster.known && !f.reserved()) {
+		b.rec.ReinstallUntil = time.Time{}
+	}
+}
+
+func (b *boat) isReinstall(t *kube.TWD) bool {
+	return !t.Terminating() && t.Namespace == b.rec.K8sNamespace && t.Deployment() == b.rec.Deployment &&
+		!t.CreationTimestamp.After(b.rec.ReinstallUntil) && b.placeOf(t) == targets.Here
+}
+
+// isShort takes any other number than the configured one for a person's choice.
+func (b *boat) isShort(d *appsv1.Deployment, o Object) bool {
+	configured := b.fleet.o.Config.Lifeboat.Replicas
+	return d.Spec.Replicas != nil && *d.Spec.Replicas == configured && o.Replicas > configured
+}
+
+// restoreRouting makes the version current, unless one is. It keeps the reservation until one is.
+func (b *boat) restoreRouting(ctx, callCtx context.Context, client *temporal.Client) error {
+	d, err := client.DescribeDeployment(callCtx, b.rec.Deployment)
+	switch {
+	case err != nil:
+		return fmt.Errorf("read the routing: %w", err)
+	case d != nil && d.Current != "":
+		return b.endReservation(ctx, d.Current == b.rec.BuildID)
+	case b.rec.KeepVersion:
+		return b.endReservation(ctx, false)
+	case !b.facts().canServe():
+		return nil
+	case d == nil || !slices.Contains(d.BuildIDs, b.rec.BuildID):
+		return Wait{time.Now().Add(registrationPoll), "the workers to register the version"}
+	}
+	b.rec.Restored = true
+	if err := b.save(ctx); err != nil {
+		return err
+	}
+	if err := makeCurrent(temporal.WithPrecondition(callCtx, b.stillReinstalled), client, d, b.rec.BuildID); err != nil {
+		// The controller's first pass over the new TWD changes the deployment too, which spoils the conflict token.
+		b.wakeAt = time.Now().Add(min(registrationPoll<<min(b.restoreFailures, 4), b.fleet.timing.Retry))
+		b.restoreFailures++
+		return err
+	}
+	return b.endReservation(ctx, true)
+}
+
+// makeCurrent first clears the manager identity, which the controller claims again as soon as it has something to roll out.
+func makeCurrent(ctx context.Context, client *temporal.Client, d *temporal.Deployment, build string) (err error) {
+	if d.Manager != "" {
+		if err := client.ClearManager(ctx, d); err != nil {
+			return err
+		}
+		if d, err = client.DescribeDeployment(ctx, d.Name); d == nil || d.Current != "" {
+			return errors.Join(err, errors.New("the deployment changed meanwhile"))
+		}
+	}
+	return client.SetCurrent(ctx, d, build)
+}
+
+func (b *boat) endReservation(ctx context.Context, isCurrent bool) error {
+	b.rec.Restored = b.rec.Restored && isCurrent
+	if b.rec.Restored {
+		audit := b.audit(incident.EventRoutingRestored, b.rec.Object.UID)
+		audit.Detail = "The deployment was installed again, so the build that was current gets new work until the worker controller has rolled the new one out."
+		for _, t := range b.claimants() {
+			audit.Object = new(t.Object())
+		}
+		_ = b.fleet.o.Reporter.Record(context.WithoutCancel(ctx), audit) // A sink that fails gets it later.
+	}
+	b.rec.ReinstallUntil, b.restoreFailures = time.Time{}, 0
+	if isCurrent {
+		b.rec.GetsNewWork, b.unrouted = true, false
+	}
+	return nil
+}
+
+// stillReinstalled reads past the cache, just before a change: the controller clears the routing once, and pinwatch must not undo that.
+func (b *boat) stillReinstalled(ctx context.Context) error {
+	for _, cached := range b.claimants() {
+		t, err := b.fleet.o.Cluster.GetTWD(ctx, cached.Kind, cached.Namespace, cached.Name)
+		if err != nil || (t != nil && b.isReinstall(t) && t.Has(kube.ControllerFinalizer)) {
+			return err
+		}
+	}
+	return errNotReinstalled
+}
