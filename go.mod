@@ -1,6 +1,6 @@
 module github.com/pinwatch/pinwatch
 
-go 1.26.0
+go 1.26.8
 
 // Tools are installed there while other commands walk ./...
 ignore ./bin

@@ -1,6 +1,6 @@
 module github.com/pinwatch/pinwatch/tests/collector
 
-go 1.26.0
+go 1.26.8
 
 require (
 	github.com/open-telemetry/opentelemetry-collector-contrib/exporter/clickhouseexporter v0.165.1
