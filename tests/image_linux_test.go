@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -137,6 +138,21 @@ func TestImageIsPushedPulledAndRunAsItsUser(t *testing.T) {
 	t.Run("the digest does not depend on the time", func(t *testing.T) {
 		require.NoError(t, os.Chtimes(binary, time.Time{}, time.Now().Add(time.Hour)))
 		assert.Equal(t, pushed.Stdout, tag+"@"+image(nil, "-version", "v1.2.3", binary).Stdout)
+	})
+
+	t.Run("the layout names the image", func(t *testing.T) {
+		dir := harness.TempDir(t)
+		written := image(nil, "-version", "v1.2.3+fork", "-layout", dir, binary)
+		require.Zero(t, written.Code, written)
+		data, err := os.ReadFile(filepath.Join(dir, "index.json"))
+		require.NoError(t, err)
+		var index v1.IndexManifest
+		require.NoError(t, json.Unmarshal(data, &index))
+		require.Len(t, index.Manifests, 1)
+		assert.Equal(t, strings.TrimSpace(written.Stdout), index.Manifests[0].Digest.String())
+		assert.Equal(t, map[string]string{
+			"io.containerd.image.name": "localhost/pinwatch:1.2.3_fork", "org.opencontainers.image.ref.name": "1.2.3_fork",
+		}, index.Manifests[0].Annotations)
 	})
 
 	t.Run("the Dockerfile gives the same files and settings", func(t *testing.T) {

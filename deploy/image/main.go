@@ -3,11 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -25,7 +28,7 @@ type options struct{ version, layout, push, root string }
 func main() {
 	var o options
 	flag.StringVar(&o.version, "version", "dev", "the `version` in the image's annotations")
-	flag.StringVar(&o.layout, "layout", "", "write the image to this `folder`, as an OCI layout")
+	flag.StringVar(&o.layout, "layout", "", "write the image to this `folder`, as an OCI layout that names it localhost/pinwatch:VERSION")
 	flag.StringVar(&o.push, "push", "", "push the image to this `registry/repository:tag`, with the credentials of docker login")
 	flag.StringVar(&o.root, "root", "", "only write the image's files for one binary to this new `folder`")
 	flag.Parse()
@@ -56,7 +59,7 @@ func run(o options, binaries []string) error {
 		return err
 	}
 	if o.layout != "" {
-		if err := writeLayout(o.layout, index); err != nil {
+		if err := writeLayout(o.layout, localTag(o.version), index); err != nil {
 			return fmt.Errorf("write the image to %s: %w", o.layout, err)
 		}
 	}
@@ -71,13 +74,24 @@ func run(o options, binaries []string) error {
 	return nil
 }
 
-// writeLayout makes the image the layout's only entry, so that tools need no name for it.
-func writeLayout(dir string, index v1.ImageIndex) error {
+var notInTag = regexp.MustCompile(`[^\w.-]`)
+
+// localTag is a release's number, as in its published tag, or any other version made fit for a tag.
+func localTag(version string) string {
+	return cmp.Or(notInTag.ReplaceAllString(strings.TrimPrefix(version, "v"), "_"), "dev")
+}
+
+// writeLayout makes the image the layout's only entry, named localhost/pinwatch:TAG. containerd imports nothing
+// without the whole name, and with no host a node that lacks the image would ask Docker Hub for it.
+func writeLayout(dir, tag string, index v1.ImageIndex) error {
 	path, err := layout.Write(dir, empty.Index)
 	if err != nil {
 		return err
 	}
-	return path.AppendIndex(index)
+	return path.AppendIndex(index, layout.WithAnnotations(map[string]string{
+		"io.containerd.image.name":          "localhost/pinwatch:" + tag,
+		"org.opencontainers.image.ref.name": tag,
+	}))
 }
 
 func push(tag name.Tag, index v1.ImageIndex) error {
