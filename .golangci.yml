@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [chdb, compat]
+  build-tags: [chdb, compat, e2e]
   timeout: 15m
 
 linters:

@@ -29,7 +29,7 @@ done
 .PHONY: help build install demo test test-unit test-quick test-slow test-blackbox check-quick fuzz lint clean ci-extra
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/pinwatch
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/pinwatch ./cmd/pinwatch
@@ -73,7 +73,7 @@ fuzz: ## Run each fuzz target for FUZZTIME
 # The linter's cache holds absolute paths, so one that is shared with another checkout reports that checkout's files.
 lint: ## Run golangci-lint and go vet on all code
 	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' $(call tool,golangci-lint) run ./...
-	$(GO) vet -tags chdb,compat ./...
+	$(GO) vet -tags chdb,compat,e2e ./...
 
 clean: ## Remove what was built
 	rm -rf bin dist

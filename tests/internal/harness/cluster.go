@@ -30,7 +30,10 @@ type Cluster struct {
 	Client     kubernetes.Interface
 	Dynamic    dynamic.Interface
 
-	workloads                bool // whether it runs workloadControllers too
+	workloads bool // whether it runs workloadControllers too
+	// serviceIP is where pods reach the API server of a cluster with a real node. Any other has none.
+	serviceIP net.IP
+
 	dir, data                string
 	etcd, apiServer, manager *process
 }
@@ -71,28 +74,33 @@ func NewCluster(t T, kinds ...Kind) *Cluster {
 
 // startCluster returns a cluster that can be stopped, even with an error.
 func startCluster(kinds []Kind, workloads bool) (*Cluster, error) {
-	c := &Cluster{Token: rand.Text(), workloads: workloads}
+	c := &Cluster{workloads: workloads}
+	return c, c.start(kinds)
+}
+
+func (c *Cluster) start(kinds []Kind) error {
+	c.Token = rand.Text()
 	s, err := current()
 	if err != nil {
-		return c, err
+		return err
 	}
 	if c.dir, err = tempDir(); err != nil {
-		return c, err
+		return err
 	}
 	if c.data, err = os.MkdirTemp(s.fastDir, "etcd-"); err != nil {
-		return c, err
+		return err
 	}
 	ports, err := reservePorts(3)
 	if err != nil {
-		return c, err
+		return err
 	}
 	if err := c.startEtcd(ports[0], ports[1]); err != nil {
-		return c, err
+		return err
 	}
 	if err := c.startAPIServer(ports[0], ports[2]); err != nil {
-		return c, err
+		return err
 	}
-	return c, c.installCRDs(newestCRDs, kinds)
+	return c.installCRDs(newestCRDs, kinds)
 }
 
 func (c *Cluster) stop() {
@@ -128,10 +136,14 @@ func (c *Cluster) startAPIServer(etcdPort, port int) error {
 	if err != nil {
 		return err
 	}
-	c.URL, c.Kubeconfig = "https://"+loopback(port), filepath.Join(c.dir, "kubeconfig")
-	cert := TrustedCA().Issue("kubernetes")
+	ip, services := net.IPv4(127, 0, 0, 1), "10.0.0.0/16"
+	if c.serviceIP != nil {
+		ip, port, services = c.serviceIP, 443, c.serviceIP.String()+"/16"
+	}
+	c.URL, c.Kubeconfig = fmt.Sprintf("https://%s:%d", ip, port), filepath.Join(c.dir, "kubeconfig")
+	cert := TrustedCA().issue("kubernetes", time.Now().AddDate(1, 0, 0), []string{"kubernetes", "localhost"}, []net.IP{ip})
 	for name, content := range map[string]string{
-		"tls.crt": cert.CertPEM, "tls.key": cert.KeyPEM,
+		"tls.crt": cert.CertPEM, "tls.key": cert.KeyPEM, "ca.crt": TrustedCA().PEM,
 		"tokens.csv": c.Token + ",admin,admin,system:masters\n",
 		"kubeconfig": kubeconfig(c.URL, c.Token),
 	} {
@@ -141,11 +153,11 @@ func (c *Cluster) startAPIServer(etcdPort, port int) error {
 	}
 	c.apiServer, err = startServer(c.dir, path,
 		"--etcd-servers=http://"+loopback(etcdPort), fmt.Sprint("--secure-port=", port),
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--service-cluster-ip-range=10.0.0.0/16", "--cert-dir=.", "--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key",
+		"--bind-address="+ip.String(), "--advertise-address="+ip.String(), "--endpoint-reconciler-type=none",
+		"--service-cluster-ip-range="+services, "--cert-dir=.", "--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key",
 		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--service-account-issuer="+c.URL,
 		"--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key",
-		"--enable-priority-and-fairness=false",
+		"--enable-priority-and-fairness=false", "--kubelet-preferred-address-types=InternalIP",
 		"--feature-gates=WatchList=false") // etcd 3.4 cannot serve it
 	if err != nil {
 		return err
@@ -171,13 +183,17 @@ func (c *Cluster) restartManager() error {
 	} else if err != nil {
 		return err
 	}
-	controllers := "garbagecollector,namespace"
-	if c.workloads {
-		controllers += "," + workloadControllers
+	args := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"}
+	switch {
+	case c.serviceIP != nil: // All the controllers.
+		args = append(args, "--service-account-private-key-file=tls.key", "--root-ca-file=ca.crt", "--flex-volume-plugin-dir=volume-plugins")
+	case c.workloads:
+		args = append(args, "--controllers=garbagecollector,namespace,"+workloadControllers)
+	default:
+		args = append(args, "--controllers=garbagecollector,namespace")
 	}
 	c.manager.kill()
-	c.manager, err = startServer(c.dir, path, "--kubeconfig="+c.Kubeconfig, "--controllers="+controllers,
-		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000")
+	c.manager, err = startServer(c.dir, path, args...)
 	return err
 }
 

@@ -44,18 +44,49 @@ func NewRegistry(t T) *Registry {
 // Login returns the variable under which a Command finds what `docker login` would have stored.
 func (r *Registry) Login() string {
 	r.t.Helper()
+	return "DOCKER_CONFIG=" + filepath.Dir(WriteFile(r.t, "config.json", r.DockerConfig()))
+}
+
+// DockerConfig returns what `docker login` would have stored, which is also what a pull Secret holds.
+func (r *Registry) DockerConfig() string {
 	auth := base64.StdEncoding.EncodeToString([]byte(registryAccount.Username + ":" + registryAccount.Password))
-	return "DOCKER_CONFIG=" + filepath.Dir(WriteFile(r.t, "config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.Address, auth)))
+	return fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.Address, auth)
+}
+
+func (r *Registry) parse(reference string) name.Reference {
+	r.t.Helper()
+	ref, err := name.ParseReference(reference, name.StrictValidation)
+	must(r.t, err, "parse "+reference)
+	return ref
+}
+
+func (r *Registry) callOptions() []remote.Option {
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: TrustedCA().pool()}}
+	r.t.Cleanup(transport.CloseIdleConnections)
+	return []remote.Option{remote.WithContext(Context()), remote.WithAuth(&registryAccount), remote.WithTransport(transport)}
+}
+
+// Push stores an image.
+func (r *Registry) Push(reference string, image v1.Image) {
+	r.t.Helper()
+	must(r.t, remote.Write(r.parse(reference), image, r.callOptions()...), "push "+reference)
+}
+
+// Expire removes a tag and the image behind it, as a retention policy would.
+func (r *Registry) Expire(reference string) {
+	r.t.Helper()
+	tag := r.parse(reference)
+	image, err := remote.Head(tag, r.callOptions()...)
+	must(r.t, err, "find "+reference)
+	for _, ref := range []name.Reference{tag, tag.Context().Digest(image.Digest.String())} {
+		must(r.t, remote.Delete(ref, r.callOptions()...), "delete "+ref.String())
+	}
 }
 
 // Pull returns the image for each platform of a multi-architecture image.
 func (r *Registry) Pull(reference string) map[string]v1.Image {
 	r.t.Helper()
-	ref, err := name.ParseReference(reference, name.StrictValidation)
-	must(r.t, err, "parse "+reference)
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: TrustedCA().pool()}}
-	r.t.Cleanup(transport.CloseIdleConnections)
-	index, err := remote.Index(ref, remote.WithContext(Context()), remote.WithAuth(&registryAccount), remote.WithTransport(transport))
+	index, err := remote.Index(r.parse(reference), r.callOptions()...)
 	must(r.t, err, "pull "+reference)
 	must(r.t, validate.Index(index, validate.Fast), "validate "+reference)
 	images := map[string]v1.Image{}

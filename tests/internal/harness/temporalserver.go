@@ -30,11 +30,11 @@ const PollerTTL = 5 * time.Second
 // identity is what the harness calls itself in Temporal.
 const identity = "harness"
 
+// shortPolls makes stopped workers show in seconds. The long poll must stay shorter than the TTL, or live workers look dead.
+var shortPolls = []string{fmt.Sprintf("matching.PollerHistoryTTL=%q", PollerTTL), `matching.longPollExpirationInterval="3s"`}
+
 var dynamicConfig = []string{
-	// Stopped workers and drained versions show in seconds. The long poll must stay shorter
-	// than the TTL, or live workers look dead.
-	fmt.Sprintf("matching.PollerHistoryTTL=%q", PollerTTL),
-	`matching.longPollExpirationInterval="3s"`,
+	// Drained versions show in seconds.
 	`matching.wv.VersionDrainageStatusVisibilityGracePeriod="1s"`,
 	`frontend.WorkflowPauseEnabled=true`,
 	`system.numConsecutiveWorkflowTaskProblemsToTriggerSearchAttribute=1`,
@@ -66,6 +66,9 @@ var dynamicConfig = []string{
 // DrainageRefresh is how often a server that starts from now on counts the runs of each draining
 // version. Each count is a workflow task and an activity, so hundreds of versions need it longer.
 var DrainageRefresh = 5 * time.Second
+
+// RealPollerTTL makes a server that starts from now on keep its own poller TTL and long poll, of five minutes and one.
+var RealPollerTTL bool
 
 type temporalServer struct {
 	spec    ServerSpec
@@ -137,7 +140,11 @@ func (s *temporalServer) launchDevServer(dir string, port int) (*process, error)
 // dynamicConfig maps each key to its value in JSON.
 func (s *temporalServer) dynamicConfig() map[string]string {
 	values := map[string]string{"matching.wv.VersionDrainageStatusRefreshInterval": strconv.Quote(DrainageRefresh.String())}
-	for _, setting := range slices.Concat(dynamicConfig, strings.Fields(os.Getenv("PINWATCH_TEST_SETTINGS")), s.spec.DynamicConfig) {
+	settings := slices.Concat(dynamicConfig, strings.Fields(os.Getenv("PINWATCH_TEST_SETTINGS")), s.spec.DynamicConfig)
+	if !RealPollerTTL {
+		settings = slices.Concat(shortPolls, settings)
+	}
+	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
 		values[key] = value
 	}

@@ -24,15 +24,5 @@ func fetchPromtool(ctx context.Context, name, _, cache string) (string, error) {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return "", fmt.Errorf("%s: %w: it comes with Prometheus (brew install prometheus); put it on PATH", name, ErrUnavailable)
 	}
-	dir, err := os.MkdirTemp(cache, "unpack-")
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(dir)
-	cmd := exec.CommandContext(ctx, "sh", "-c", unpackPromtool, "sh", path)
-	cmd.Dir = dir
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("get %s from apt: %w; run apt-get update, or put it on PATH\n%s", name, err, out)
-	}
-	return path, nil
+	return path, unpack(ctx, name, unpackPromtool, path)
 }

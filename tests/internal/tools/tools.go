@@ -37,6 +37,8 @@ var pins = map[string]pin{
 	"temporal":                {"temporalio-cli", "1.7.0", fetchTemporal},
 	"kube-apiserver":          {"kubernetes-server", kubernetesVersion, fetchEnvtest},
 	"kube-controller-manager": {"kubernetes-server", kubernetesVersion, nil},
+	"kube-scheduler":          {"kubernetes-server", kubernetesVersion, nil},
+	"kubelet":                 {"kubernetes-server", kubernetesVersion, nil},
 	"kubectl":                 {"kubernetes-client", kubernetesVersion, fetchEnvtest},
 	"etcd":                    {"etcd", "3.4.16", fetchEnvtest},
 	"helm":                    {"kubernetes-helm", "4.2.0", nil},
