@@ -80,6 +80,24 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test-shipped
 
+  e2e:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    env:
+      PINWATCH_TEST_PINNED: "1"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - run: echo "$CONDA/condabin" >>"$GITHUB_PATH"
+      - run: sudo apt-get update -qq && sudo apt-get install -qq -y --no-install-recommends uidmap
+      - name: Allow the user namespace in which the node runs
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-e2e
+
   dockerfile:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
@@ -95,7 +113,7 @@ jobs:
   # This job may write packages and the next the release, and neither may do the other's.
   publish:
     if: startsWith(github.ref, 'refs/tags/')
-    needs: [check, compat, shipped, dockerfile]
+    needs: [check, compat, shipped, e2e, dockerfile]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:
