@@ -83,6 +83,10 @@ func (j *job) change(ctx context.Context, calls func(context.Context) error) err
 	if postponed(callCtx, err) {
 		err = errPostponed
 	}
+	if j.rec.TakenOver && temporal.IsOutdated(err) && time.Since(j.rec.ReleasedAt) < j.e.timing.Retry {
+		err = errPostponed // The worker controller's last pass is still at work.
+		j.wakeBy(time.Now().Add(j.e.timing.CachePoll / 2))
+	}
 	j.observeTemporal(ctx) // A call that failed may still have taken effect.
 	return err
 }

@@ -52,7 +52,6 @@ func TestReinstallWhileTheLifeboatStartsIsNoStranding(t *testing.T) {
 	r.waitState("starting")
 	slack.WaitMessage("The lifeboat has been launched")
 
-	r.refs = r.CreatePodRefs("again")
 	r.installAgain()
 	r.twd.CreateChild(harness.ChildSpec{BuildID: "v1"})
 	harness.Eventually(t, "the new pod to be ready", func() bool { return len(r.kubelet.Starts(harness.ChildPod)) == 2 })

@@ -29,7 +29,7 @@ func (r *boatRig) installAgain() {
 	r.t.Helper()
 	r.twd.Connection.WaitGone()
 	r.CreateConnection(harness.ConnectionSpec{Kind: harness.ConnectionKind, Address: r.proxy.Address})
-	r.twd = r.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Refs: r.refs})
+	r.twd = r.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind})
 }
 
 func (r *boatRig) isCurrent(build string) bool {

@@ -56,8 +56,6 @@ type boat struct {
 	failures retry.Log
 	// failingSince is when a step in Kubernetes began to fail for a cause that may pass.
 	failingSince time.Time
-	// restoreFailures counts the tries in a row to restore the routing.
-	restoreFailures int
 	// refused says that the last try to build or launch it failed for a cause that only a person can mend.
 	refused bool
 

@@ -1,6 +1,7 @@
 package lifeboat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,13 @@ import (
 // build is healthy, or with a manual rollout ever. So the last current version's lifeboat takes that place, and
 // the controller rolls out from there.
 
-// registrationPoll is how often a version is looked for that its workers are about to register again.
-const registrationPoll = time.Second
+// restorePoll is how soon the routing is tried again, since new work waits for it.
+const restorePoll = time.Second
 
-var errNotReinstalled = errors.New("the TWD has been deleted again")
+var (
+	errNotReinstalled = errors.New("the TWD has been deleted again")
+	errRouted         = errors.New("a version has become current")
+)
 
 // reserve takes in an offer's reinstall window. A lifeboat that a person has stopped stays stopped.
 func (b *boat) reserve(o Offer) {
@@ -71,16 +75,16 @@ func (b *boat) restoreRouting(ctx, callCtx context.Context, client *temporal.Cli
 	case !b.facts().canServe():
 		return nil
 	case d == nil || !slices.Contains(d.BuildIDs, b.rec.BuildID):
-		return Wait{time.Now().Add(registrationPoll), "the workers to register the version"}
+		return Wait{time.Now().Add(restorePoll), "the workers to register the version"}
 	}
 	b.rec.Restored = true
 	if err := b.save(ctx); err != nil {
 		return err
 	}
-	if err := makeCurrent(temporal.WithPrecondition(callCtx, b.stillReinstalled), client, d, b.rec.BuildID); err != nil {
-		// The controller's first pass over the new TWD changes the deployment too, which spoils the conflict token.
-		b.wakeAt = time.Now().Add(min(registrationPoll<<min(b.restoreFailures, 4), b.fleet.timing.Retry))
-		b.restoreFailures++
+	err = makeCurrent(temporal.WithPrecondition(callCtx, b.stillReinstalled), client, d, b.rec.BuildID)
+	if temporal.IsOutdated(err) || errors.Is(err, errRouted) {
+		return Wait{time.Now().Add(restorePoll), "a moment in which the worker controller does not change the deployment"}
+	} else if err != nil {
 		return err
 	}
 	return b.endReservation(ctx, true)
@@ -93,7 +97,7 @@ func makeCurrent(ctx context.Context, client *temporal.Client, d *temporal.Deplo
 			return err
 		}
 		if d, err = client.DescribeDeployment(ctx, d.Name); d == nil || d.Current != "" {
-			return errors.Join(err, errors.New("the deployment changed meanwhile"))
+			return cmp.Or(err, errRouted)
 		}
 	}
 	return client.SetCurrent(ctx, d, build)
@@ -109,7 +113,7 @@ func (b *boat) endReservation(ctx context.Context, isCurrent bool) error {
 		}
 		_ = b.fleet.o.Reporter.Record(context.WithoutCancel(ctx), audit) // A sink that fails gets it later.
 	}
-	b.rec.ReinstallUntil, b.restoreFailures = time.Time{}, 0
+	b.rec.ReinstallUntil = time.Time{}
 	if isCurrent {
 		b.rec.GetsNewWork, b.unrouted = true, false
 	}

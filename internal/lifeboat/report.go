@@ -60,6 +60,8 @@ func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, coun
 	reporter := b.fleet.o.Reporter
 	cause := "The version's Deployments were removed."
 	switch {
+	case counted.Count > 0 && b.ownerDeleted:
+		cause = "The version's own TWD was deleted, and the one that has the deployment now does not run this build."
 	case counted.Count == 0, reporter.IsOpen(b.rec.IncidentID):
 		b.unreported = false
 		return nil
@@ -74,15 +76,13 @@ func (b *boat) raise(ctx, callCtx context.Context, client *temporal.Client, coun
 		return err
 	}
 	audit := b.audit(incident.EventAtRisk)
-	if audit.Detail = cause; b.unreported && b.ownerDeleted {
-		audit.Detail = "The version's own TWD was deleted, and the one that has the deployment now does not run this build."
-	}
+	audit.Detail = cause
 	audit, finding := evidence.Report(audit)
-	if b.unreported && b.ownerDeleted {
+	if b.ownerDeleted {
 		_ = reporter.Record(ctx, audit) // Nothing is deleted on its word.
 	}
 	reporter.Raise(ctx, finding)
-	b.unreported = false
+	b.unreported, b.ownerDeleted = false, false
 	return nil
 }
 

@@ -101,6 +101,11 @@ func HasPollers(err error) bool {
 	return code(err) == codes.FailedPrecondition && strings.Contains(err.Error(), "active pollers")
 }
 
+// IsOutdated reports that a deployment has changed since it was described.
+func IsOutdated(err error) bool {
+	return IsRefused(err) && strings.Contains(err.Error(), "conflict token")
+}
+
 // IsRefused reports that Temporal will not make a change in the deployment's present state.
 func IsRefused(err error) bool { return code(err) == codes.FailedPrecondition && !IsStandby(err) }
 

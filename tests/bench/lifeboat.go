@@ -39,7 +39,10 @@ func (b *bench) launches() {
 		name := fmt.Sprint("worker-", i)
 		twd := f.Deploy(harness.TWDSpec{
 			Kind: harness.WorkerDeploymentKind, Name: name, Refs: f.CreatePodRefs(name), Finalizers: []string{harness.ControllerFinalizer},
+			Annotations: map[string]string{"pinwatch.dev/teardown": "skip"}, // No takeover, so that the benchmark decides when it goes.
 		})
+		// An account with a cloud identity is waited for on purpose.
+		f.Object(harness.ServiceAccountKind, name).Patch(`{"metadata": {"annotations": null}}`)
 		twd.CreateChild(harness.ChildSpec{BuildID: "v1"})
 		return twd
 	}

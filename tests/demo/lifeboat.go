@@ -25,21 +25,25 @@ func (d *demo) lifeboat() {
 	d.showNamespace()
 	say("\n%d runs are pinned to build v1.", len(runs))
 
-	heading("The release is uninstalled. A lifeboat stands by, with copies of what its pods need")
-	say("$ helm uninstall crawler\n%s", chart.Uninstall())
-	d.showEvent("LifeboatPrepared")
-
-	heading("The WorkerDeployment goes as it always would. Then the lifeboat launches")
-	chart.TWD.WaitGone()
-	say("%s is gone.", chart.TWD)
+	heading("The release is uninstalled by accident. pinwatch takes the deletion over, so that it ends in seconds")
+	say("$ helm uninstall crawler --wait\n%s", chart.Uninstall("--wait"))
+	d.showEvent("TeardownTakenOver")
 	d.showEvent("LifeboatLaunched")
-	d.daemon.WaitMetric(1, "pinwatch_lifeboats", "state", "running")
 	say("")
 	d.showNamespace()
-	say("")
+	waiting := ns.Launch(harness.RunSpec{Queue: v1.Queue(), Prefix: "new-order", Steps: []harness.Step{harness.Finish}})[0]
+	say("\nNo version is current, so %s waits.", waiting.WorkflowID)
+
+	heading("The release is installed again. Its new build is not up yet, so the old one gets new work")
+	chart.Install()
+	say("$ helm install crawler …")
+	d.showEvent("RoutingRestored")
+	say("%s completed on build %s\n", waiting.WorkflowID, ns.Await(waiting)[0])
+	d.daemon.WaitMetric(1, "pinwatch_lifeboats", "state", "running")
 	d.command(0, "lifeboat", "list")
 
-	heading("The runs get their next signal, and complete on the build that they began on")
+	heading("Build v2 is rolled out. The old runs get their next signal, and complete on the build that they began on")
+	chart.TWD.RollOut("v2")
 	for i, build := range ns.Complete(runs...) {
 		say("%s completed on build %s", runs[i].WorkflowID, build)
 	}
@@ -47,11 +51,10 @@ func (d *demo) lifeboat() {
 	heading("With no run left, the lifeboat retires and removes all that it made")
 	say("pinwatch counts no open pinned run, and counts again once visibility has caught up.")
 	d.showEvent("LifeboatRetired")
-	ns.WaitDeploymentGone(v1.Deployment)
-	harness.Eventually(d.t, "the namespace to be empty", func() bool { return d.objects() == "serviceaccount/default\n" })
+	harness.Eventually(d.t, "the lifeboat's objects to go", func() bool { return !strings.Contains(d.objects(), "lifeboat") })
 	say("")
 	d.showNamespace()
-	say("\nThe deployment is gone from Temporal too. Nobody ran a command to save the runs.")
+	say("\nNobody ran a command to save the runs.")
 	d.showThread(runs[0].WorkflowID, "retired")
 }
 
