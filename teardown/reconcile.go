@@ -75,7 +75,7 @@ func (e *Engine) beginPass(key lifeboat.Key) (*deploymentWork, []*job) {
 	return w, slices.Clone(w.jobs)
 }
 
-// tendWhile tends the lifeboats before the teardowns run, and again at each change until they have. A teardown
+// tendWhile tends the lifeboats before the teardowns run, and again whenever they are due until those have. A teardown
 // can spend minutes on Temporal and its rate limit, and a launch needs neither.
 func (w *deploymentWork) tendWhile(ctx context.Context, teardowns func()) {
 	select {
@@ -89,13 +89,20 @@ func (w *deploymentWork) tendWhile(ctx context.Context, teardowns func()) {
 	var tending sync.WaitGroup
 	tending.Go(func() {
 		for {
+			var due <-chan time.Time
+			if next := w.lifeboats.NextTending(); !next.IsZero() && ctx.Err() == nil {
+				due = time.After(time.Until(next))
+			}
 			select {
 			case <-w.lifeboatsDue:
 				w.lifeboats.MakeDue()
-				w.lifeboats.Tend(ctx)
+			case <-w.lifeboats.Replanned:
+				continue
+			case <-due:
 			case <-done:
 				return
 			}
+			w.lifeboats.Tend(ctx)
 		}
 	})
 	teardowns()

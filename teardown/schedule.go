@@ -19,7 +19,7 @@ const finalCheckTimeout = 3 * time.Second
 var errPostponed = errors.New("postponed")
 
 func postponed(callCtx context.Context, err error) bool {
-	return err != nil && callCtx.Err() != nil && !temporal.IsUnanswered(err)
+	return err != nil && callCtx.Err() != nil && (!temporal.IsUnanswered(err) || errors.Is(context.Cause(callCtx), errPostponed))
 }
 
 // schedule is when a job does what.
@@ -45,7 +45,7 @@ func (j *job) bounded(ctx context.Context) (context.Context, context.CancelFunc)
 	}
 	// Once the controller has deleted the Deployments, which a later one does at once, the runs have no workers until the takeover.
 	if j.takingOver() && j.seen.Cluster.Known && (len(j.serving) == 0 || j.isNew()) {
-		return j.until(ctx, j.passStarted)
+		return context.WithDeadlineCause(ctx, j.passStarted.Add(finalCheckTimeout), errPostponed)
 	}
 	return j.until(ctx, time.Time{})
 }

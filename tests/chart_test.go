@@ -105,11 +105,15 @@ func TestChartGrantsOnlyTheRightsThatItsValuesNeed(t *testing.T) {
 	observing := slices.Concat(own, watching("*"), clusterConnections, grant("*", "secrets configmaps serviceaccounts persistentvolumeclaims", "get"),
 		grant("*", "deployments", "list watch"), grant("pinwatch", "secrets", "get list create update delete"))
 	enforcing := slices.Concat(observing, grant("*", "temporalworkerdeployments temporalconnections", "patch"))
-	lifeboat := func(namespace string) []string {
-		return slices.Concat(grant(namespace, "deployments", "list watch create delete"), grant(namespace, "deployments/scale", "update"),
+	manual := func(namespace string) []string {
+		return slices.Concat(grant(namespace, "deployments", "list watch create delete patch"), grant(namespace, "deployments/scale", "update"), grant(namespace, "secrets", "list watch"),
 			grant(namespace, "secrets configmaps", "get create delete"), grant(namespace, "serviceaccounts", "get create delete patch"),
 			grant(namespace, "pods", "list"), grant(namespace, "namespaces", "get"))
 	}
+	lifeboat := func(namespace string) []string {
+		return slices.Concat(manual(namespace), grant(namespace, "workerdeployments connections", "patch"))
+	}
+	takingOver := slices.Concat(enforcing, grant("*", "clusterconnections", "patch"))
 	inTwo := chartRights(t, "config: {kubernetes: {namespaces: [a, b]}}")
 
 	for values, want := range map[string][]string{
@@ -122,8 +126,9 @@ func TestChartGrantsOnlyTheRightsThatItsValuesNeed(t *testing.T) {
 
 		"config: {lifeboat: null}":                                                               enforcing,
 		"config: {lifeboat: {namespaces: [a]}}":                                                  enforcing,
-		"{config: {lifeboat: {enabled: true}}, rbac: {lifeboatClusterWide: true}}":               slices.Concat(enforcing, lifeboat("*")),
-		"config: {lifeboat: {enabled: true, namespaces: [a, a]}}":                                slices.Concat(enforcing, lifeboat("a")),
+		"{config: {lifeboat: {enabled: true}}, rbac: {lifeboatClusterWide: true}}":               slices.Concat(takingOver, lifeboat("*")),
+		"config: {lifeboat: {enabled: true, namespaces: [a, a]}}":                                slices.Concat(takingOver, lifeboat("a")),
+		"config: {lifeboat: {enabled: true, automatic: false, namespaces: [a]}}":                 slices.Concat(enforcing, manual("a")),
 		"config: {lifeboat: {enabled: true}, kubernetes: {namespaces: [a, b]}}":                  slices.Concat(inTwo, lifeboat("a"), lifeboat("b")),
 		"config: {lifeboat: {enabled: true, namespaces: [b]}, kubernetes: {namespaces: [a, b]}}": slices.Concat(inTwo, lifeboat("b")),
 	} {

@@ -85,8 +85,8 @@ func TestDoctorSaysWhichVersionsCouldNotGetALifeboat(t *testing.T) {
 	}
 	assert.Equal(t, 6, strings.Count(lines, "warning version "), lines)
 	off := doctor(0, "lifeboat: {enabled: false}")
-	assert.Regexp(t, `warning lifeboat: is off, so uninstalling a worker deployment \(6 found\) strands its pinned runs.* `+
-		`Fix: set lifeboat.enabled; or gate uninstalls with pinwatch check; or .*helm.sh/resource-policy=keep`, off)
+	assert.Regexp(t, `ok lifeboat: is off, so uninstalling a worker deployment \(6 found\) strands its pinned runs.* `+
+		`set lifeboat.enabled; or gate uninstalls with pinwatch check; or .*helm.sh/resource-policy=keep`, off)
 	assert.NotContains(t, off, "lifeboat in")
 
 	// From here on pinwatch may only list in one of the namespaces.

@@ -187,7 +187,7 @@ func TestLifeboatLaunchesWhileItsTeardownWaitsForTemporal(t *testing.T) {
 	r := newBoatRig(t, harness.TWDSpec{Kind: harness.WorkerDeploymentKind})
 	r.twd.RollOut("v2")
 	r.Temporal.StartPinned(r.twd.Version("v2"), 1)
-	r.start("{temporal: {callTimeout: 1h}, detector: {schedule: '@every 1h'}}")
+	r.start("{temporal: {callTimeout: 1h}, detector: {schedule: '@every 1h'}}", noReinstall)
 	// The first version is counted, and the teardown never hears of the second.
 	r.proxy.Hang(func(harness.Call) bool { return !r.isClosed() })
 

@@ -159,13 +159,13 @@ func TestNoLifeboatWhereTheWorkersLiveOnOrNoneIsWanted(t *testing.T) {
 		twds[name] = f.Deploy(spec, "v1")
 		f.Temporal.StartPinned(twds[name].Version("v1"), 1)
 	}
-	f.CreateTWD(harness.TWDSpec{Name: "twin", Kind: harness.WorkerDeploymentKind})
+	f.CreateTWD(harness.TWDSpec{Name: "twin", Kind: harness.WorkerDeploymentKind}).CreateChild(harness.ChildSpec{BuildID: "v1", Group: "again"})
 	d := f.StartDaemon(lifeboatOn)
 	waitRemembered(t, f, len(twds)+1)
 	twds["orphaned-new"].WaitControlled()
 	harness.Eventually(t, "every pod template to be kept", func() bool {
 		kept, err := f.Cluster.Client.CoreV1().Secrets(f.StateNamespace).List(harness.Context(), metav1.ListOptions{})
-		return err == nil && len(kept.Items) == len(twds)
+		return err == nil && len(kept.Items) == len(twds)+1
 	})
 
 	for name, twd := range twds {

@@ -67,7 +67,11 @@ func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, slack := newBoatRig(t, spec), harness.NewSlack(t)
-			r.start(slack.Config(), "detector: {grace: 1s}")
+			if spec.Kind == harness.WorkerDeploymentKind {
+				r.startWithoutTakeover(slack.Config(), "detector: {grace: 1s}") // So the version is deleted, and made again.
+			} else {
+				r.start(slack.Config(), "detector: {grace: 1s}")
+			}
 			r.uninstall()
 			r.waitState("running")
 			run := r.Temporal.StartRun(harness.RunSpec{Queue: r.v1.Queue()})

@@ -169,7 +169,7 @@ func (d Doctor) templateObstacles(ctx context.Context, v *version) []obstacle {
 	return nil
 }
 
-// unprotected says what an uninstall costs with the lifeboat off.
+// unprotected says what an uninstall costs with the lifeboat off. That is no warning, since a gate cannot be seen from here.
 func unprotected(twds []watchedTWD) []Check {
 	exposed := slices.DeleteFunc(slices.Clone(twds), func(t watchedTWD) bool { return t.KeptByHelm || t.Terminating() })
 	if len(exposed) == 0 {
@@ -179,9 +179,9 @@ func unprotected(twds []watchedTWD) []Check {
 	if slices.ContainsFunc(exposed, func(t watchedTWD) bool { return t.Controllers() }) {
 		cost += ". The worker controller's deletion also takes five minutes or more, hands pending activities to other workers, and loses an install that is made meanwhile"
 	}
-	return []Check{{areaLifeboat, "lifeboat", Warning, cost,
-		"set lifeboat.enabled; or gate uninstalls with pinwatch check; or annotate each worker deployment, its Connection, " +
-			"ServiceAccount, Secrets and ConfigMaps helm.sh/resource-policy=keep"}}
+	const ways = ". To prevent that, set lifeboat.enabled; or gate uninstalls with pinwatch check; or annotate each worker deployment, " +
+		"its Connection, ServiceAccount, Secrets and ConfigMaps helm.sh/resource-policy=keep"
+	return []Check{{Area: areaLifeboat, Subject: "lifeboat", Status: OK, Detail: cost + ways}}
 }
 
 // obstacleChecks gives one line to all the versions that have the same obstacle.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/reconcile"
+	"github.com/pinwatch/pinwatch/internal/retry"
 	"github.com/pinwatch/pinwatch/internal/targets"
 )
 
@@ -47,6 +48,8 @@ func (o Offer) wantsLifeboat() bool { return o.Count > 0 || o.CountFailed }
 type Group struct {
 	fleet *Fleet
 	key   Key
+	// Replanned is signalled when a teardown's call may have brought NextTending forward.
+	Replanned retry.Wake
 
 	// mu lets the lifeboats be tended while the key's teardown waits for Temporal.
 	mu    sync.Mutex
@@ -61,7 +64,7 @@ type Group struct {
 
 // NewGroup returns a group that finds its lifeboats when it is first tended.
 func (f *Fleet) NewGroup(key Key) *Group {
-	return &Group{fleet: f, key: key, undecided: map[string]Offer{}, leftToController: map[string]bool{}}
+	return &Group{fleet: f, key: key, Replanned: retry.NewWake(), undecided: map[string]Offer{}, leftToController: map[string]bool{}}
 }
 
 // MakeDue is for a change in the cluster or the ledger, which every lifeboat has to look at.
@@ -94,6 +97,7 @@ func (g *Group) Offer(ctx context.Context, offer Offer) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.offer(ctx, offer)
+	g.Replanned.Signal()
 }
 
 func (g *Group) offer(ctx context.Context, offer Offer) {
@@ -147,6 +151,7 @@ func (g *Group) LeaveToController(uid string) {
 		for _, b := range g.boats {
 			b.nextPass = time.Now()
 		}
+		g.Replanned.Signal()
 	}
 }
 
@@ -188,14 +193,25 @@ func (g *Group) AskTemporal(ctx, callCtx context.Context, othersDue time.Time) {
 }
 
 // NextPass returns when a lifeboat next has something to do, or the zero time if there is none.
-func (g *Group) NextPass() (next time.Time) {
+func (g *Group) NextPass() time.Time {
+	next := g.NextTending()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range g.boats {
+		next = reconcile.Earliest(next, b.waitingSince)
+	}
+	return next
+}
+
+// NextTending is NextPass for what needs no call to Temporal.
+func (g *Group) NextTending() (next time.Time) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.undecided) > 0 {
 		next = time.Now().Add(g.fleet.timing.Retry)
 	}
 	for _, b := range g.boats {
-		next = reconcile.Earliest(next, b.nextPass, b.waitingSince)
+		next = reconcile.Earliest(next, b.nextPass)
 	}
 	return next
 }
