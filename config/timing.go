@@ -43,7 +43,7 @@ type Timing struct {
 	PodTrouble time.Duration
 	// OldWorkersStop is how long a poll may still be that of the workers which a lifeboat replaces (30 s).
 	OldWorkersStop time.Duration
-	// ReplacementStart is how long the controller's Deployments get to become available before a lifeboat starts beside them (1 min).
+	// ReplacementStart is how long the controller's Deployments get to become available before a lifeboat starts beside them, and how long they must stay so before one retires (1 min).
 	ReplacementStart time.Duration
 	// PodObjectRefresh is how often a Secret, ConfigMap or ServiceAccount of a worker pod is read again (1 min).
 	PodObjectRefresh time.Duration

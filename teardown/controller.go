@@ -129,7 +129,7 @@ func (j *job) lastPoll(ctx context.Context, d *temporal.Deployment) (last time.T
 func (j *job) workers(ctx context.Context) (names []string, listed bool) {
 	all, err := j.listWorkers(ctx)
 	for _, w := range all.Of(j.rec.Namespace, j.deployment) {
-		if !j.acting() || !j.hasLifeboat(w.BuildID) { // pinwatch's own teardown does not wait for a lifeboat.
+		if !j.acting() || j.takingOver() || !j.hasLifeboat(w.BuildID) { // pinwatch's own teardown does not wait for a lifeboat.
 			names = append(names, w.Name)
 		}
 	}

@@ -60,15 +60,18 @@ func (j *job) checkInstall(ctx context.Context) error {
 	}
 	switch {
 	case lost:
-		j.rec.Install = deletion.InstallLost
+		j.rec.Install, j.rec.LostRevision = deletion.InstallLost, revision.Number
 		j.fail(j.save(ctx))
+		for _, id := range incidentIDs(j.rec.Reports) {
+			j.e.holdIncident(j, id) // A lifeboat may serve the old runs, but nothing serves new work.
+		}
 		j.e.o.Reporter.Raise(ctx, j.lostInstall(revision))
 	case revision.Installing() && !j.facts().Claimed() && time.Since(revision.Created) < installPatience:
 	default:
 		if j.rec.Install == deletion.InstallLost {
 			j.e.o.Reporter.Resolve(ctx, j.lostInstall(revision).ID)
 		}
-		j.rec.Install = deletion.InstallPossible
+		j.rec.Install, j.rec.LostRevision = deletion.InstallPossible, 0
 		if wasGone {
 			j.rec.Install = ""
 		}
@@ -80,26 +83,32 @@ func (j *job) checkInstall(ctx context.Context) error {
 // It is not readable if Helm did not make the TWD, or if pinwatch may not see all that would tell.
 func (j *job) laterRevision(ctx context.Context) (r kube.Revision, readable bool, err error) {
 	cfg, cluster, helm := j.e.o.Config, j.e.o.Cluster, j.rec.Helm
-	release := types.NamespacedName{Namespace: helm.Namespace, Name: helm.Release}
-	if helm.Release == "" || !cfg.Kubernetes.ReadSecrets || !j.e.inScope(helm.Namespace) {
+	if helm.Release == "" || !cfg.Kubernetes.ReadSecrets {
 		return r, false, nil
 	}
-	if readable = cfg.GetsLifeboats(helm.Namespace); readable {
-		r, err = cluster.LatestRevision(ctx, release)
-	}
-	if !readable || apierrors.IsForbidden(err) {
-		r, err = cluster.FirstRevision(ctx, release)
-		readable = r.Deployed() || r.Installing() || r.Uninstalling() || (r.Number == 0 && j.rec.Install == deletion.InstallLost)
-	}
-	if apierrors.IsForbidden(err) {
-		return kube.Revision{}, false, nil
-	}
+	listed := true
+	r, err = kube.FindRevision(types.NamespacedName{Namespace: helm.Namespace, Name: helm.Release}, j.rec.Object, func(stored types.NamespacedName) (kube.Revision, error) {
+		if cfg.GetsLifeboats(stored.Namespace) {
+			if latest, err := cluster.LatestRevision(ctx, stored); !apierrors.IsForbidden(err) {
+				return latest, err
+			}
+		}
+		if listed = false; j.e.inScope(stored.Namespace) {
+			if first, err := cluster.FirstRevision(ctx, stored); !apierrors.IsForbidden(err) {
+				return first, err
+			}
+		}
+		return kube.Revision{}, nil
+	})
+	isLatest := r.Deployed() || r.Installing() || r.Uninstalling()
+	uninstalled := r.Number == 0 && j.rec.LostRevision == 1
+	readable = listed || isLatest || uninstalled
 	if err != nil || !j.isSinceDeletion(r) {
 		return kube.Revision{}, readable, err
 	}
 	key := fmt.Sprint(r.Number, r.Created.Unix())
 	if _, known := j.hasObject[key]; !known {
-		has, err := cluster.RevisionHas(ctx, release, r, j.rec.Object)
+		has, err := cluster.RevisionHas(ctx, r, j.rec.Object)
 		if err != nil {
 			return kube.Revision{}, false, err
 		}
@@ -129,6 +138,9 @@ func (j *job) lostInstall(r kube.Revision) incident.Finding {
 		f.Cause = fmt.Sprintf("Helm says that %s is deployed, but its %s is the one that was being deleted, so it has no workers.",
 			cmp.Or(object.Release, helm.Release), object.Kind)
 		f.Remedy = []incident.Command{advice.RepeatHelmRevision(helm.Namespace, helm.Release, r.Number)}
+		if flux := kube.FluxRelease(object); r.Stored.Namespace != helm.Namespace {
+			f.Remedy = []incident.Command{advice.ForceFluxRelease(flux.Namespace, flux.Name)} // The helm command has one flag for both namespaces.
+		}
 	}
 	return f
 }

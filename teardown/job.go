@@ -53,6 +53,8 @@ type job struct {
 	// zeros holds the counts that found no run by build ID, and indexCurrent says that visibility was seen to follow the deployment.
 	zeros        map[string]pinned.Zero
 	indexCurrent bool
+	// emptied holds the builds that were believed to have no runs once they got no new work.
+	emptied map[string]bool
 	// samples holds the runs that each build's last audit record named, and activitiesSeen
 	// when the last attempt found that one of its runs has a pending activity.
 	samples        map[string][]incident.Run
@@ -70,7 +72,7 @@ func newJob(e *Engine, subject deletion.Subject, last *kube.TWD) *job {
 		last: last, presence: deletion.Gone, raised: map[raised]int64{}, zeros: map[string]pinned.Zero{},
 		deletedWith: map[string]bool{}, samples: map[string][]incident.Run{}, activitiesSeen: map[string]time.Time{},
 	}
-	j.hasRuns = map[string]bool{}
+	j.hasRuns, j.emptied = map[string]bool{}, map[string]bool{}
 	j.entry, j.nextPass = e.records.Own(j.uid, nil), time.Now()
 	j.rec.Subject, j.rec.FormerChecked = subject, len(subject.Former) == 0
 	if j.rec.Object.DeletedAt.IsZero() {
@@ -163,7 +165,7 @@ func (j *job) advance(ctx context.Context) deletion.Facts {
 	}
 	f := j.facts()
 	j.rec.Progress = deletion.Advance(f)
-	if j.rec.Skip != "" && j.rec.Controllers && !j.rec.TakenOver {
+	if j.loaded && j.rec.Skip != "" && j.rec.Controllers && !j.rec.TakenOver {
 		j.lifeboats.LeaveToController(j.uid)
 	}
 	if f.GoneAt.IsZero() && !j.rec.GoneAt.IsZero() && j.rec.Skip.Audited() {

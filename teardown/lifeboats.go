@@ -81,7 +81,7 @@ func (j *job) offerUncounted(ctx context.Context, ref incident.DeploymentRef, bu
 	}
 	builds, _ := j.e.o.Lifeboats.Builds(ref)
 	for _, kept := range slices.Sorted(maps.Keys(builds)) {
-		if drained := builds[kept]; !drained && (build == "" || build == kept) {
+		if drained := builds[kept] || j.emptied[kept]; !drained && (build == "" || build == kept) {
 			offer := j.offerOf(kept)
 			offer.CountFailed = true
 			j.lifeboats.Offer(ctx, offer)

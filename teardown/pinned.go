@@ -133,6 +133,7 @@ func (j *job) checkVersion(ctx, callCtx context.Context, ref incident.Deployment
 	}
 	if own {
 		j.hasRuns[build] = counted.Count > 0
+		j.emptied[build] = j.emptied[build] && counted.Count == 0
 	}
 	// The incident follows every count, while the log gets only what is news.
 	key := raised{ref.Target, version, event}

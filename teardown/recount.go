@@ -52,6 +52,7 @@ func (j *job) counter(ctx, callCtx context.Context, event incident.Event) func(b
 		case stale != nil:
 			return count{}, errors.Join(stale, j.reportFailure(ctx, callCtx, j.rec.DeploymentRef, build, "", stale))
 		case zero.Believed():
+			j.emptied[build] = j.rec.Cleared
 			return count{}, nil
 		}
 		return count{settlesAt: zero.Due()}, nil

@@ -36,7 +36,7 @@ func (j *job) announce(ctx context.Context) error {
 		return err
 	}
 	j.rec.Announced = true
-	if j.rec.Completed {
+	if j.rec.Completed && j.rec.Install != deletion.InstallLost {
 		j.e.letIncidentsGo(j)
 	}
 	if j.rec.Known() {

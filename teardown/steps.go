@@ -117,6 +117,9 @@ func (j *job) recordIntent(ctx context.Context) error {
 			j.notePollers(callCtx)
 		}
 		j.log().Info("tearing down worker deployment", "build_ids", d.BuildIDs)
+		if j.rec.TakenOver {
+			j.reserveLifeboat(ctx) // Temporal had not answered before the takeover.
+		}
 	}
 	return j.save(ctx)
 }

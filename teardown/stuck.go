@@ -48,8 +48,14 @@ func (j *job) watchStuck(ctx context.Context) {
 	if until := j.reinstallUntil(); j.acting() && j.rec.TakenOver && j.problem == nil && until.After(since) {
 		since = until
 	}
+	if j.takingOver() {
+		since = j.created
+	}
 	late := !time.Now().Before(since.Add(cfg.StuckAfter))
 	patienceEnds := j.rec.Object.DeletedAt.Add(j.e.timing.ControllerPatience)
+	if j.takingOver() {
+		patienceEnds = j.created.Add(2 * j.e.timing.ControllerPatience) // pinwatch may only just have started, and is about to end the wait itself.
+	}
 	if j.heldByController() {
 		j.wakeBy(patienceEnds)
 	}

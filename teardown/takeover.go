@@ -3,9 +3,12 @@ package teardown
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pinwatch/pinwatch/internal/deletion"
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -14,6 +17,8 @@ import (
 
 // clockSkew is allowed between the API server and Temporal.
 const clockSkew = 5 * time.Second
+
+var errUsersUnknown = errors.New("its ClusterConnection is being deleted too, and may have users in namespaces that pinwatch does not watch")
 
 // takeoverState is what a job knows of the workers that a takeover would stop.
 type takeoverState struct {
@@ -68,17 +73,24 @@ func (j *job) reinstallUntil() time.Time {
 
 // deletedByController reports that the worker controller has force-deleted a version before the takeover.
 func (j *job) deletedByController(build string) bool {
-	return j.takingOver() && j.seen.Temporal.Known && (j.described == nil || !slices.Contains(j.described.BuildIDs, build))
+	return j.rec.Takeover && j.rec.Skip == "" && !j.rec.Drained && j.seen.Temporal.Known && (j.described == nil || !slices.Contains(j.described.BuildIDs, build))
+}
+
+// reserveLifeboat gives the last current version one, for a reinstall.
+func (j *job) reserveLifeboat(ctx context.Context) {
+	offer := j.offerOf(j.lastCurrent())
+	if offer.BuildID == "" || offer.ReinstallUntil.IsZero() || !j.getsLifeboats(j.rec.DeploymentRef) {
+		return
+	}
+	builds, known := j.e.o.Lifeboats.Builds(j.rec.DeploymentRef)
+	if _, hasTemplate := builds[offer.BuildID]; hasTemplate || !known {
+		j.lifeboats.Offer(ctx, offer)
+	}
 }
 
 // standBy prepares a lifeboat for the last current version, and for each that has pinned runs.
 func (j *job) standBy(ctx context.Context) error {
-	if offer := j.offerOf(j.lastCurrent()); offer.BuildID != "" && !offer.ReinstallUntil.IsZero() && j.getsLifeboats(j.rec.DeploymentRef) {
-		builds, known := j.e.o.Lifeboats.Builds(j.rec.DeploymentRef)
-		if _, hasTemplate := builds[offer.BuildID]; hasTemplate || !known {
-			j.lifeboats.Offer(ctx, offer)
-		}
-	}
+	j.reserveLifeboat(ctx)
 	if j.isNew() {
 		j.wakeBy(j.created.Add(finalCheckTimeout)) // Its calls may be cut short, and a cache may not be filled yet.
 	}
@@ -101,7 +113,7 @@ func (j *job) takeOver(ctx context.Context) error {
 	if err == nil {
 		err = freeConnection(ctx, cluster, j.rec, j.connectionUsers(), true)
 	}
-	if kube.IsRefusal(err) {
+	if kube.IsRefusal(err) || errors.Is(err, errUsersUnknown) {
 		j.denyTakeover(err)
 		return nil
 	} else if err != nil {
@@ -163,9 +175,6 @@ func removeControllerFinalizers(ctx context.Context, cluster *kube.Cluster, r de
 // freeConnection takes the worker controller's finalizer off a teardown's connection, unless another TWD needs that.
 func freeConnection(ctx context.Context, cluster *kube.Cluster, r deletion.Record, users connectionUsers, dryRun bool) error {
 	ref := connectionOf(r)
-	if users.partial {
-		return nil
-	}
 	for _, user := range users.twds {
 		if string(user.UID) == r.Object.UID || user.Connection != ref {
 			continue
@@ -176,8 +185,16 @@ func freeConnection(ctx context.Context, cluster *kube.Cluster, r deletion.Recor
 		}
 	}
 	c, err := cluster.GetConnection(ctx, ref)
-	if c == nil {
+	if users.partial && apierrors.IsForbidden(err) {
+		return nil
+	}
+	switch {
+	case c == nil || !c.Has(kube.ControllerFinalizer):
 		return err
+	case users.partial && dryRun && c.Terminating():
+		return errUsersUnknown
+	case users.partial:
+		return nil
 	}
 	return cluster.RemoveControllerFinalizer(ctx, &c.Meta, dryRun)
 }

@@ -78,7 +78,10 @@ func TestOnlyAnInstallIsTakenForALostOne(t *testing.T) {
 	chart := f.WorkerChart(harness.WorkerDeploymentKind, f.Temporal.Address, "")
 	chart.Install()
 	chart.TWD.AddFinalizer(otherFinalizer)
-	applied := f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "applied", Finalizers: []string{otherFinalizer}})
+	// Its release has pruned its first revision, which is all that pinwatch may read with the lifeboat off.
+	applied := f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "applied", Finalizers: []string{otherFinalizer}, Annotations: map[string]string{
+		"meta.helm.sh/release-name": "old", "meta.helm.sh/release-namespace": f.Namespace,
+	}})
 	d := f.StartDaemon()
 	waitRemembered(t, f, 2)
 
@@ -100,6 +103,7 @@ func TestOnlyAnInstallIsTakenForALostOne(t *testing.T) {
 	}
 	d.Restart()
 	harness.Eventually(t, "the other teardown to close", func() bool { return len(recordsOfKind(f, "teardown")) == 1 })
+	assert.Empty(t, d.Events("InstallLostResolved"))
 	assert.Contains(t, f.Pinwatch("incidents", lost.Str("incident_id")).Stdout, "Apply it again")
 	f.CreateTWD(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "applied"})
 	d.WaitEvent("InstallLostResolved")

@@ -67,6 +67,25 @@ func TestReinstallWhileTheLifeboatStartsIsNoStranding(t *testing.T) {
 	}
 }
 
+func TestLifeboatOutlastsAReinstalledBuildWhosePodsDoNotStayUp(t *testing.T) {
+	t.Parallel()
+	r := newBoatRig(t, workerDeployment)
+	r.start(noReinstall, "teardown: {retryInterval: 2s}")
+	r.uninstall()
+	r.waitState("running")
+
+	r.installAgain()
+	r.twd.AddVersion("v1")
+	harness.Eventually(t, "its pod to be ready", func() bool { return len(r.kubelet.Starts(harness.ChildPod)) == 2 })
+	r.d.WaitScan(r.Temporal.Name)
+	r.kubelet.FailPulls(harness.ChildPod)
+	r.Object(harness.PodKind, r.kubelet.Pods(harness.ChildPod)[0].Name).Delete()
+
+	r.waitCounts(8)
+	r.assertNo("LifeboatRetired")
+	assert.Equal(t, []string{"v1", "v1"}, r.Temporal.Complete(r.runs...))
+}
+
 func TestLifeboatIsNotNamedAsWhatHangsADeletionThatHasJustEnded(t *testing.T) {
 	t.Parallel()
 	r := newBoatRig(t, harness.TWDSpec{})

@@ -36,7 +36,7 @@ func takeoverEffect(c harness.Call) string {
 		return "record the takeover"
 	case isRecord("teardown", "takeover"):
 		return "record the intent"
-	case isRecord("lifeboat", `"restored`):
+	case isRecord("lifeboat", `"restoring`):
 		return "record the restoration"
 	case isRecord("lifeboat", `"spare`):
 		return "record the spare lifeboat"

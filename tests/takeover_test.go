@@ -65,7 +65,8 @@ func TestTakeoverOfAMeantUninstallStartsNoWorkerAndLeavesNothing(t *testing.T) {
 	r.Temporal.Complete(r.runs...)
 	// They share a Connection, and each could leave that to the other.
 	other := r.Deploy(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "other"}, "v1")
-	r.start(slack.Config(), "lifeboat: {reinstallWindow: 12s}")
+	idle := r.twd.AddVersion("v2")
+	r.start(slack.Config(), "lifeboat: {reinstallWindow: 30s}")
 	harness.Eventually(t, "no run to be listed", func() bool { return r.Temporal.Pinwatch("check", "--deployment-name", r.twd.Deployment).Code == 0 })
 
 	other.Delete()
@@ -75,7 +76,13 @@ func TestTakeoverOfAMeantUninstallStartsNoWorkerAndLeavesNothing(t *testing.T) {
 	r.twd.Connection.WaitGone()
 	prepared := r.d.WaitEvent("LifeboatPrepared", "deployment", r.twd.Deployment)
 	assert.Contains(t, prepared.Str("detail"), "only if the deployment is installed again")
-	r.d.Restart() // It has no count yet, which must not launch it.
+	// Neither a restart nor a count that fails launches it.
+	r.d.Restart()
+	r.d.WaitRecord("msg", "deleted worker deployment version", "deployment", idle.Deployment, "build_id", idle.BuildID)
+	counts := harness.Method("CountWorkflowExecutions")
+	mend := r.proxy.Fail(counts)
+	r.d.WaitEvent("PinnedExecutionCheckFailed", "deployment", r.twd.Deployment)
+	mend()
 	r.d.WaitEvent("TeardownCompleted", "deployment", r.twd.Deployment)
 	r.waitNothingLeft()
 	r.Temporal.WaitDeploymentGone(other.Deployment)
@@ -118,6 +125,27 @@ func TestTakeoverLeavesTheRoutingToAReinstallThatIsLateOrHasItsOwn(t *testing.T)
 	})
 }
 
+func TestReinstallThatComesBeforeTheRoutingIsClearedLosesTheOldRamp(t *testing.T) {
+	t.Parallel()
+	r := newTakeoverRig(t, harness.ChildrenKept)
+	r.Temporal.SetRamping(r.twd.AddVersion("v3"), 50)
+	r.twd.Child("v2").Patch(`{"spec": {"replicas": 2}}`)
+	r.Temporal.SetManager(r.twd.Deployment, "an earlier controller") // So the controller clears nothing.
+	r.start()
+	mend := r.proxy.Fail(harness.Writes)
+	r.uninstall()
+	r.twd.WaitGone()
+	r.waitState("running")
+	r.installAgain()
+	r.d.WaitEvent("TeardownSkipped", "reason", "Claimed")
+
+	mend()
+
+	harness.Eventually(t, "v2 to get all new work, with the replicas that it had", func() bool {
+		return r.Temporal.Routing(r.twd.Deployment) == harness.Routing{Current: "v2"} && r.replicasOf("v2") == 2
+	})
+}
+
 func TestTakeoverWaitsWhileTheOldWorkersServeRunsThatHaveNoLifeboat(t *testing.T) {
 	t.Parallel()
 	r := newBoatRigBeside(t, harness.ChildrenKept, workerDeployment)
@@ -152,6 +180,13 @@ func TestControllersDeletionRunsItsCourseWherePinwatchCannotTakeItOver(t *testin
 		"no right to the TWD": func(r *boatRig) {
 			r.startWithoutTakeover()
 			r.uninstall()
+		},
+		"no credentials": func(r *boatRig) {
+			r.start()
+			mend := r.proxy.Deny(harness.Any)
+			r.uninstall()
+			r.d.WaitEvent("PinnedExecutionCheckFailed", "owner", "controller")
+			mend()
 		},
 		"pinwatch is down": func(r *boatRig) {
 			r.start()

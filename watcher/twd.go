@@ -48,8 +48,7 @@ func (e *tracked) update(t *kube.TWD, c *kube.Connection) {
 	s.Object, s.DeploymentRef, s.Migrating, s.NoLifeboat = t.Object(), ref, t.Migrating(), t.NoLifeboat()
 	s.Helm = deletion.HelmInstall{}
 	if t.Helm.Name != "" {
-		storage := kube.HelmStorage(t.Helm, s.Object)
-		s.Helm = deletion.HelmInstall{Namespace: storage.Namespace, Release: storage.Name, Time: t.CreationTimestamp.UTC()}
+		s.Helm = deletion.HelmInstall{Namespace: t.Helm.Namespace, Release: t.Helm.Name, Time: t.CreationTimestamp.UTC()}
 	}
 	// The controller removes its finalizer as its last act.
 	s.Controllers = t.Controllers() || (s.Controllers && t.Terminating())

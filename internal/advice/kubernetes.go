@@ -78,6 +78,14 @@ func RepeatHelmRevision(namespace, release string, revision int) incident.Comman
 	}
 }
 
+// ForceFluxRelease does the same for a release of Flux's.
+func ForceFluxRelease(namespace, name string) incident.Command {
+	return incident.Command{
+		Purpose: "Have Flux make what the release lacks",
+		Line:    text.Shell("flux", "reconcile", "helmrelease", "--namespace", namespace, name, "--force"),
+	}
+}
+
 // ApplyAgain repairs an install of which pinwatch has no record.
 func ApplyAgain() incident.Command {
 	return incident.Command{Purpose: "Apply it again; with Helm, use helm upgrade"}

@@ -52,6 +52,8 @@ type Record struct {
 	Connection Connection `json:"connection,omitzero"`
 	// SpecHash tells the Terminating TWD's spec from one that an install has written since.
 	SpecHash string `json:"spec_hash,omitempty"`
+	// LostRevision is the number of the Helm revision that showed an install to be lost, if one did.
+	LostRevision int `json:"lost_revision,omitempty"`
 	// Reports holds what was last told of each version, so that a retry repeats nothing.
 	Reports []Report `json:"reports,omitempty"`
 	// UnusableSince is when calls began to fail for want of credentials.

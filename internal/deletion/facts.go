@@ -131,7 +131,7 @@ func (f Facts) Claimed() bool { return f.anyTwin(func(t TWD) bool { return t.Liv
 
 // NeedsTemporal reports whether the deployment's state can matter to a decision.
 func (f Facts) NeedsTemporal() bool {
-	return !f.Phase().Ended() || f.MayManage || (f.Claimed() && f.FormerCurrent != "")
+	return !f.Phase().Ended() || f.MayManage || (f.TakenOver && f.Skip == "" && !f.Checked) || (f.Claimed() && f.FormerCurrent != "")
 }
 
 // NeedsPollers reports whether the routing may be changed only if no worker polls: after a long
@@ -151,7 +151,8 @@ func (f Facts) Unfinished() bool {
 	if f.Skip == Abandoned {
 		return f.Holding() && f.Cluster.Known
 	}
-	return f.MayManage || f.Phase() == Auditing || f.Presence != Gone || f.AwaitsPromotion() || f.TakenOver != f.TakeoverDone
+	takeoverOpen := f.TakenOver && (!f.TakeoverDone || (f.Phase() == Completed && !f.Checked))
+	return f.MayManage || f.Phase() == Auditing || f.Presence != Gone || f.AwaitsPromotion() || takeoverOpen
 }
 
 // released reports that pinwatch has no more say in when the TWD goes.

@@ -11,6 +11,9 @@ func takeOver(f Facts) Step {
 		return untried(f, ReleaseTWD)
 	case f.TakenOver && !f.TakeoverDone && f.Presence != Held:
 		return untried(f, FinishTakeover)
+	// The takeover does not wait long for the counts, so the lifeboats may still do.
+	case f.TakenOver && f.Skip == "" && !f.Checked && f.Cluster.Known && f.Temporal.Known && (f.Begun || f.Completed || f.Tried[RecordIntent]):
+		return untried(f, CheckPinned)
 	case f.Phase() != TakingOver || !f.Cluster.Known:
 		return Wait
 	case f.Temporal.Exists && !f.Begun && !f.Tried[RecordIntent]:

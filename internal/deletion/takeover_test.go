@@ -19,7 +19,7 @@ func controllersDeletion() Facts {
 }
 
 // firstPass returns the steps of one in which each succeeds, up to the first change in Temporal.
-func firstPass(f Facts) (steps []Step) {
+func firstPass(f Facts, slowCounts bool) (steps []Step) {
 	for {
 		f.Progress = Advance(f)
 		s := Next(f)
@@ -32,6 +32,8 @@ func firstPass(f Facts) (steps []Step) {
 		switch s {
 		case RecordIntent:
 			f.Begun, f.IntentStored = true, true
+		case StandBy:
+			f.Checked = f.Temporal.Known && !slowCounts
 		case TakeOver:
 			f.TakenOver, f.Presence = true, Held
 		case ReleaseTWD:
@@ -56,8 +58,17 @@ func TestTakeoverGoesAheadOnlyOnceTheWorkersAreNotNeeded(t *testing.T) {
 	} {
 		f := controllersDeletion()
 		c.change(&f)
-		assert.Equal(t, c.want, firstPass(f), name)
+		assert.Equal(t, c.want, firstPass(f, false), name)
 	}
+}
+
+func TestCountsThatATakeoverDidNotWaitForComeBeforeAllElse(t *testing.T) {
+	f := controllersDeletion()
+	assert.Equal(t, []Step{RecordIntent, StandBy, TakeOver, ReleaseTWD, FinishTakeover, CheckPinned, TakeManager}, firstPass(f, true))
+
+	f = controllersDeletion()
+	f.Temporal = Temporal{Known: true} // The controller has deleted it all.
+	assert.Contains(t, firstPass(f, true), CheckPinned)
 }
 
 func TestWhatKeepsPinwatchFromATakeoverLeavesTheDeletionToTheController(t *testing.T) {
@@ -75,7 +86,7 @@ func TestWhatKeepsPinwatchFromATakeoverLeavesTheDeletionToTheController(t *testi
 		if c.audited {
 			assert.Equal(t, []any{Controller, Auditing}, []any{f.Skip, f.Phase()}, c.name)
 		}
-		assert.NotContains(t, firstPass(f), TakeOver, c.name)
+		assert.NotContains(t, firstPass(f, false), TakeOver, c.name)
 	}
 }
 
@@ -85,7 +96,7 @@ func TestNothingLeavesATakeoverHalfDone(t *testing.T) {
 		f.TakenOver, f.Presence, f.Temporal = true, Held, anyDeployment(t)
 		rapid.SampledFrom(clusterCauses).Draw(t, "cause").arise(&f)
 
-		steps := firstPass(f)
+		steps := firstPass(f, false)
 
 		require.GreaterOrEqual(t, len(steps), 2)
 		require.Equal(t, []Step{ReleaseTWD, FinishTakeover}, steps[:2])

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/base64"
@@ -39,12 +40,26 @@ func HelmReleaseOf(annotations map[string]string) types.NamespacedName {
 	return types.NamespacedName{Namespace: annotations["meta.helm.sh/release-namespace"], Name: annotations["meta.helm.sh/release-name"]}
 }
 
-// HelmStorage returns where a release of a TWD's has its Secrets. Flux keeps them beside its own object.
-func HelmStorage(release types.NamespacedName, twd incident.Object) types.NamespacedName {
-	if flux, found := strings.CutPrefix(twd.Release, fluxHelmRelease+" "); found {
-		release.Namespace, _, _ = strings.Cut(flux, "/")
+// FluxRelease returns the HelmRelease that installed a TWD, or the zero value.
+func FluxRelease(twd incident.Object) (release types.NamespacedName) {
+	if path, found := strings.CutPrefix(twd.Release, fluxHelmRelease+" "); found {
+		release.Namespace, release.Name, _ = strings.Cut(path, "/")
 	}
 	return release
+}
+
+// FindRevision tries each place where a TWD's release may have its Secrets: its own namespace, and by Flux's default that of the HelmRelease.
+// It returns the first revision that read finds, or else the zero one with every error.
+func FindRevision(release types.NamespacedName, twd incident.Object, read func(types.NamespacedName) (Revision, error)) (Revision, error) {
+	var errs []error
+	for _, namespace := range slices.Compact([]string{release.Namespace, cmp.Or(FluxRelease(twd).Namespace, release.Namespace)}) {
+		r, err := read(types.NamespacedName{Namespace: namespace, Name: release.Name})
+		if err == nil && r.Number > 0 {
+			return r, nil
+		}
+		errs = append(errs, err)
+	}
+	return Revision{}, errors.Join(errs...)
 }
 
 // Revision is one of a Helm release.
@@ -52,6 +67,8 @@ type Revision struct {
 	// Number is zero if the release has none.
 	Number  int
 	Created time.Time
+	// Stored names the release in the namespace of its Secrets.
+	Stored types.NamespacedName
 
 	secret, status string
 	// listed is the resource version of the listing that it was the latest in.
@@ -69,7 +86,8 @@ func (r Revision) Uninstalling() bool { return r.status == "uninstalling" }
 
 func revisionOf(secret *metav1.PartialObjectMetadata) Revision {
 	number, _ := strconv.Atoi(secret.Labels["version"]) // Without one it is not Helm's.
-	return Revision{Number: number, Created: secret.CreationTimestamp.Time, secret: secret.Name, status: secret.Labels["status"]}
+	stored := types.NamespacedName{Namespace: secret.Namespace, Name: secret.Labels["name"]}
+	return Revision{Number: number, Created: secret.CreationTimestamp.Time, Stored: stored, secret: secret.Name, status: secret.Labels["status"]}
 }
 
 func revisionsOf(release types.NamespacedName) metav1.ListOptions {
@@ -107,7 +125,8 @@ func (c *Cluster) FirstRevision(ctx context.Context, release types.NamespacedNam
 }
 
 // AwaitRelease returns once a release has changed since LatestRevision gave latest, or ctx has ended.
-func (c *Cluster) AwaitRelease(ctx context.Context, release types.NamespacedName, latest Revision) error {
+func (c *Cluster) AwaitRelease(ctx context.Context, latest Revision) error {
+	release := latest.Stored
 	options := revisionsOf(release)
 	options.ResourceVersion = latest.listed
 	changes, err := c.metadata.Resource(secrets).Namespace(release.Namespace).Watch(ctx, options)
@@ -120,7 +139,8 @@ func (c *Cluster) AwaitRelease(ctx context.Context, release types.NamespacedName
 }
 
 // RevisionHas reports whether an object is among those of a revision.
-func (c *Cluster) RevisionHas(ctx context.Context, release types.NamespacedName, r Revision, o incident.Object) (bool, error) {
+func (c *Cluster) RevisionHas(ctx context.Context, r Revision, o incident.Object) (bool, error) {
+	release := r.Stored
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	secret, err := c.Typed.CoreV1().Secrets(release.Namespace).Get(ctx, r.secret, metav1.GetOptions{})

@@ -63,11 +63,12 @@ func (b *boat) awaitHelm(ctx context.Context, a Account) error {
 	if release.Name == "" {
 		return nil
 	}
-	release = kube.HelmStorage(release, b.rec.Object)
-	var latest kube.Revision
-	if b.fleet.o.Config.GetsLifeboats(release.Namespace) {
-		latest, _ = b.fleet.o.Cluster.LatestRevision(ctx, release)
-	}
+	latest, _ := kube.FindRevision(release, b.rec.Object, func(stored types.NamespacedName) (kube.Revision, error) {
+		if !b.fleet.o.Config.GetsLifeboats(stored.Namespace) {
+			return kube.Revision{}, nil
+		}
+		return b.fleet.o.Cluster.LatestRevision(ctx, stored)
+	})
 	now := time.Now()
 	var until time.Time
 	switch {
@@ -86,21 +87,20 @@ func (b *boat) awaitHelm(ctx context.Context, a Account) error {
 		w.uninstalling = time.Time{}
 		return nil
 	}
-	b.fleet.releases.Wake(awaitedRelease{b.group.key, release, latest})
+	b.fleet.releases.Wake(awaitedRelease{b.group.key, latest})
 	return Wait{until, fmt.Sprintf("Helm, which is at work on the release %s", release)}
 }
 
 type awaitedRelease struct {
-	key     Key
-	release types.NamespacedName
-	latest  kube.Revision
+	key    Key
+	latest kube.Revision
 }
 
 // awaitRelease watches, since Flux installs again within moments of an uninstall.
 func (f *Fleet) awaitRelease(ctx context.Context, r awaitedRelease) (next time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, uninstallPatience)
 	defer cancel()
-	if err := f.o.Cluster.AwaitRelease(ctx, r.release, r.latest); err == nil && ctx.Err() == nil {
+	if err := f.o.Cluster.AwaitRelease(ctx, r.latest); err == nil && ctx.Err() == nil {
 		f.wake(r.key)
 	}
 	return time.Time{}

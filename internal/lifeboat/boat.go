@@ -56,6 +56,8 @@ type boat struct {
 	failures retry.Log
 	// failingSince is when a step in Kubernetes began to fail for a cause that may pass.
 	failingSince time.Time
+	// availableSince is set while the version's other Deployments are available.
+	availableSince time.Time
 	// refused says that the last try to build or launch it failed for a cause that only a person can mend.
 	refused bool
 
@@ -78,7 +80,8 @@ func (b *boat) facts() facts {
 		Progress: b.rec.Progress, now: now, stored: b.entry.Exists(), wanted: b.wanted, refused: b.refused,
 		cluster: b.clusterFacts(), runs: b.runs.runFacts, tried: b.tried, unrouted: b.unrouted,
 		polled: b.pollers.polled, awaitsHelm: b.awaitsHelm(),
-		countDue: !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
+		replacementLasts: !b.availableSince.IsZero() && now.Sub(b.availableSince) >= b.fleet.timing.ReplacementStart,
+		countDue:         !now.Before(b.runs.due), watchDue: !now.Before(b.pollers.due), deleteDue: !now.Before(b.cleanup.due),
 	}
 	if b.rec.Order.Number != b.rec.Obeyed {
 		f.order = b.rec.Order.Action
@@ -170,6 +173,11 @@ func (b *boat) advance(ctx context.Context) facts {
 	f := b.facts()
 	if f.cluster.oldWorkers {
 		b.pollers.distrust()
+	}
+	if !f.cluster.available {
+		b.availableSince = time.Time{}
+	} else if b.availableSince.IsZero() {
+		b.availableSince = f.now
 	}
 	b.reviewReservation(f)
 	if !b.entry.Exists() {

@@ -25,7 +25,8 @@ type facts struct {
 	// awaitsHelm says that the launch waits for an uninstall, which may in turn wait for the TWD.
 	awaitsHelm bool
 	// polled says that the version has workers which are not going.
-	polled bool
+	// replacementLasts says that its other Deployments have been available for a while.
+	polled, replacementLasts bool
 	// These say that it is time to ask Temporal.
 	countDue, watchDue, deleteDue bool
 	tried                         map[step]bool
@@ -143,7 +144,7 @@ func decide(f facts) step {
 		return when(f.mayLaunch(), launch)
 	case f.Phase == Launched && f.runs.settled && f.unrouted && !f.reserved(), f.Phase == Retiring && c.scaled:
 		return windDown
-	case f.Phase == Launched && c.short && f.owesRouting() && !f.tried[scaleUp]:
+	case f.Phase == Launched && c.short && f.standsIn() && !f.tried[scaleUp]:
 		return scaleUp
 	case f.Phase == Launched:
 		return keepAccounts
@@ -164,15 +165,20 @@ func (f facts) owesRouting() bool {
 	return f.reserved() && f.Ending == "" && f.cluster.known && f.cluster.reinstalled && !f.cluster.terminating
 }
 
+// standsIn reports whether the lifeboat gets, or is about to get, a reinstalled deployment's new work.
+func (f facts) standsIn() bool { return f.owesRouting() || (f.Restored && f.GetsNewWork) }
+
 // canServe reports whether new work that went to the version would find workers.
 func (f facts) canServe() bool {
-	starts := (f.Phase == Standby || f.Phase == Launched) && f.Failure.Reason == "" && !f.Manual
+	starts := (f.Phase == Standby || f.Phase == Launched) && (f.Failure.Reason == "" || f.Failure.Reason == replayFailing) && !f.Manual
 	return starts || f.cluster.available
 }
 
-// superseded reports whether other Deployments do the lifeboat's work. A pod can be ready long before it polls.
+// superseded reports whether other Deployments do the lifeboat's work. A pod can be ready long before it polls, and for a
+// moment before each crash. While the lifeboat runs, the polls may be its own.
 func (f facts) superseded() bool {
-	return f.cluster.available && (f.polled || !f.needed()) && !f.reserved()
+	proven := f.polled && (f.Phase != Launched || f.replacementLasts)
+	return f.cluster.available && (proven || !f.needed()) && !f.reserved()
 }
 
 // dependsOnRouting reports whether only the routing keeps the lifeboat, or may.

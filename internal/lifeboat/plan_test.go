@@ -25,6 +25,7 @@ func anyFacts(t *rapid.T) facts {
 		},
 	}
 	f.polled, f.awaitsHelm, f.Spare = rapid.Bool().Draw(t, "polled"), rarely("awaits Helm"), !f.wanted && rapid.Bool().Draw(t, "spare")
+	f.replacementLasts = rapid.Bool().Draw(t, "replacement lasts")
 	f.ReinstallUntil = rapid.SampledFrom([]time.Time{{}, {}, f.now.Add(-time.Minute), f.now.Add(time.Minute)}).Draw(t, "reinstall window")
 	f.cluster.returned = f.cluster.claimed && !f.ReinstallUntil.IsZero()
 	f.cluster.reinstalled, f.cluster.short = f.cluster.returned && !rarely("no finalizer yet"), rapid.Bool().Draw(t, "short")
@@ -76,7 +77,7 @@ func TestNoFactsLeadToAStepThatLosesRunsOrHangsADeletion(t *testing.T) {
 				byPerson := f.order == ActionStop || c.deleted
 				require.True(t, f.unrouted || byPerson || c.available || c.namespaceGone, "new work may be left with no workers")
 				require.True(t, byPerson || c.namespaceGone || !f.reserved(), "a reinstall may need it")
-				byAnother := byPerson || (c.available && (f.polled || !f.needed()))
+				byAnother := byPerson || (c.available && ((f.polled && (f.replacementLasts || f.Phase != Launched)) || !f.needed()))
 				require.True(t, byAnother || (f.runs.settled && (f.Phase != Launched || c.namespaceGone)))
 			case deleteVersion, deleteDeployment:
 				require.Equal(t, Removed, f.Phase)

@@ -101,11 +101,14 @@ type Progress struct {
 	GetsNewWork bool `json:"gets_new_work,omitempty"`
 
 	// ReinstallUntil is set on the lifeboat of the last current version of a deletion that was taken over. A TWD
-	// that is made by then gets the routing back. Spare says that the version is not known to need the lifeboat otherwise.
+	// that is made by then gets the routing back. ReinstallOf is the UID of the deleted one.
 	ReinstallUntil time.Time `json:"reinstall_until,omitzero"`
-	Spare          bool      `json:"spare,omitempty"`
-	// Restored is set from before the version is made current for such a TWD until the next deletion.
-	Restored bool `json:"restored,omitempty"`
+	ReinstallOf    string    `json:"reinstall_of,omitempty"`
+	// Spare says that the version is not known to need the lifeboat otherwise.
+	Spare bool `json:"spare,omitempty"`
+	// Restoring is set from before the version is made current until that is announced. Restored says that it has been current for such a TWD.
+	Restoring bool `json:"restoring,omitempty"`
+	Restored  bool `json:"restored,omitempty"`
 
 	// KeepVersion leaves Temporal as it is at the end.
 	KeepVersion bool `json:"keep_version,omitempty"`

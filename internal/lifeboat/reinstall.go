@@ -12,6 +12,7 @@ import (
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
@@ -25,7 +26,7 @@ const restorePoll = time.Second
 
 var (
 	errNotReinstalled = errors.New("the TWD has been deleted again")
-	errRouted         = errors.New("a version has become current")
+	errRerouted       = errors.New("the routing has changed")
 )
 
 // reserve takes in an offer's reinstall window. A lifeboat that a person has stopped stays stopped.
@@ -36,7 +37,7 @@ func (b *boat) reserve(o Offer) {
 	if (!b.entry.Exists() && !b.wanted) || b.rec.Ending != "" {
 		b.rec.Spare = true
 	}
-	b.rec.ReinstallUntil, b.rec.Restored = o.ReinstallUntil, false
+	b.rec.ReinstallUntil, b.rec.ReinstallOf, b.rec.Restored = o.ReinstallUntil, o.Object.UID, false
 }
 
 // reviewReservation ends one that is over, or that a later deletion has given to another version.
@@ -46,7 +47,7 @@ func (b *boat) reviewReservation(f facts) {
 	overtaken := slices.ContainsFunc(b.group.boats, func(other *boat) bool {
 		return other.rec.Target == b.rec.Target && other.rec.ReinstallUntil.After(until)
 	})
-	if overtaken || b.group.leftToController[b.rec.Object.UID] || (f.cluster.known && !f.reserved()) {
+	if overtaken || b.group.leftToController[b.rec.ReinstallOf] || (f.cluster.known && !f.reserved()) {
 		b.rec.ReinstallUntil = time.Time{}
 	}
 }
@@ -64,60 +65,88 @@ func (b *boat) isShort(d *appsv1.Deployment, o Object) bool {
 
 // restoreRouting makes the version current, unless one is. It keeps the reservation until one is.
 func (b *boat) restoreRouting(ctx, callCtx context.Context, client *temporal.Client) error {
+	err := b.restore(ctx, temporal.WithPrecondition(callCtx, b.stillReinstalled), client)
+	if temporal.IsOutdated(err) || errors.Is(err, errRerouted) {
+		return Wait{time.Now().Add(restorePoll), "a moment in which the worker controller does not change the deployment"}
+	}
+	return err
+}
+
+func (b *boat) restore(ctx, callCtx context.Context, client *temporal.Client) error {
 	d, err := client.DescribeDeployment(callCtx, b.rec.Deployment)
 	switch {
 	case err != nil:
 		return fmt.Errorf("read the routing: %w", err)
-	case d != nil && d.Current != "":
-		return b.endReservation(ctx, d.Current == b.rec.BuildID)
 	case b.rec.KeepVersion:
-		return b.endReservation(ctx, false)
+		b.endReservation(ctx, false)
+		return nil
+	case d != nil && b.hasDeadRamp(d):
+		if d, err = withNoManager(callCtx, client, d); err == nil {
+			err = client.SetRamp(callCtx, d, "", 0)
+		}
+		return cmp.Or(err, errRerouted)
+	case d != nil && d.Current != "":
+		b.endReservation(ctx, d.Current == b.rec.BuildID)
+		return nil
 	case !b.facts().canServe():
 		return nil
 	case d == nil || !slices.Contains(d.BuildIDs, b.rec.BuildID):
 		return Wait{time.Now().Add(restorePoll), "the workers to register the version"}
 	}
-	b.rec.Restored = true
+	b.rec.Restoring = true
 	if err := b.save(ctx); err != nil {
 		return err
 	}
-	err = makeCurrent(temporal.WithPrecondition(callCtx, b.stillReinstalled), client, d, b.rec.BuildID)
-	if temporal.IsOutdated(err) || errors.Is(err, errRouted) {
-		return Wait{time.Now().Add(restorePoll), "a moment in which the worker controller does not change the deployment"}
-	} else if err != nil {
-		return err
+	if d, err = withNoManager(callCtx, client, d); err == nil {
+		err = client.SetCurrent(callCtx, d, b.rec.BuildID)
 	}
-	return b.endReservation(ctx, true)
+	if err == nil {
+		b.endReservation(ctx, true)
+	}
+	return err
 }
 
-// makeCurrent first clears the manager identity, which the controller claims again as soon as it has something to roll out.
-func makeCurrent(ctx context.Context, client *temporal.Client, d *temporal.Deployment, build string) (err error) {
-	if d.Manager != "" {
-		if err := client.ClearManager(ctx, d); err != nil {
-			return err
-		}
-		if d, err = client.DescribeDeployment(ctx, d.Name); d == nil || d.Current != "" {
-			return cmp.Or(err, errRouted)
-		}
+// hasDeadRamp reports a ramp from before the deletion, to a build that the reinstall does not run. A quick reinstall leaves nobody else to clear it.
+func (b *boat) hasDeadRamp(d *temporal.Deployment) bool {
+	if d.RampingBuildID == "" || !slices.ContainsFunc(b.claimants(), func(t *kube.TWD) bool { return d.RoutingChanged.Before(t.CreationTimestamp.Time) }) {
+		return false
 	}
-	return client.SetCurrent(ctx, d, build)
+	children, _ := b.fleet.o.Children.OfBuild(b.rec.K8sNamespace, d.RampingBuildID)
+	return !slices.ContainsFunc(children, func(c *revive.Child) bool {
+		owner := ownerOf(b.fleet.o.TWDs, c)
+		return owner != nil && b.isReinstall(owner)
+	})
 }
 
-func (b *boat) endReservation(ctx context.Context, isCurrent bool) error {
-	b.rec.Restored = b.rec.Restored && isCurrent
-	if b.rec.Restored {
-		audit := b.audit(incident.EventRoutingRestored, b.rec.Object.UID)
+// withNoManager clears the manager identity, which the controller claims again as soon as it has something to roll out.
+// It returns the deployment with a new conflict token, unless its routing has changed meanwhile.
+func withNoManager(ctx context.Context, client *temporal.Client, d *temporal.Deployment) (*temporal.Deployment, error) {
+	if d.Manager == "" {
+		return d, nil
+	}
+	if err := client.ClearManager(ctx, d); err != nil {
+		return nil, err
+	}
+	now, err := client.DescribeDeployment(ctx, d.Name)
+	if now == nil || !now.RoutingChanged.Equal(d.RoutingChanged) {
+		return nil, cmp.Or(err, errRerouted)
+	}
+	return now, nil
+}
+
+func (b *boat) endReservation(ctx context.Context, isCurrent bool) {
+	if b.rec.Restoring && isCurrent {
+		audit := b.audit(incident.EventRoutingRestored, b.rec.ReinstallOf)
 		audit.Detail = "The deployment was installed again, so the build that was current gets new work until the worker controller has rolled the new one out."
 		for _, t := range b.claimants() {
 			audit.Object = new(t.Object())
 		}
 		_ = b.fleet.o.Reporter.Record(context.WithoutCancel(ctx), audit) // A sink that fails gets it later.
 	}
-	b.rec.ReinstallUntil = time.Time{}
+	b.rec.ReinstallUntil, b.rec.Restoring, b.rec.Restored = time.Time{}, false, isCurrent
 	if isCurrent {
 		b.rec.GetsNewWork, b.unrouted = true, false
 	}
-	return nil
 }
 
 // stillReinstalled reads past the cache, just before a change: the controller clears the routing once, and pinwatch must not undo that.

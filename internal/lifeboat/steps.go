@@ -73,7 +73,7 @@ func (b *boat) replicasOf(d *appsv1.Deployment, o Object) int32 {
 	switch {
 	case (b.rec.Phase == Launched || kube.IsScaled(d)) && !b.isShort(d, o):
 		return *d.Spec.Replicas
-	case b.facts().owesRouting() || b.rec.Restored:
+	case b.facts().standsIn():
 		return max(configured, o.Replicas)
 	}
 	return configured
@@ -110,7 +110,7 @@ func (b *boat) remove(ctx context.Context) error {
 // begin keeps the record's accounts, which may be all that is left of theirs.
 func (b *boat) begin() {
 	old := b.rec.Progress
-	b.rec.Progress = Progress{KeepVersion: old.KeepVersion, Manual: old.Manual, GetsNewWork: old.GetsNewWork, ReinstallUntil: old.ReinstallUntil, Spare: old.Spare}
+	b.rec.Progress = Progress{KeepVersion: old.KeepVersion, Manual: old.Manual, GetsNewWork: old.GetsNewWork, ReinstallUntil: old.ReinstallUntil, ReinstallOf: old.ReinstallOf, Spare: old.Spare}
 	b.rec.Created, b.cleanup = time.Now().UTC(), cleanupState{}
 	b.rec.enter(Pending)
 	b.pollers.distrust()
