@@ -53,8 +53,10 @@ func (j *job) lastCurrent() string {
 	switch d := j.described; {
 	case j.rec.Begun:
 		return j.rec.FormerCurrent
+	case d == nil && j.rec.Takeover:
+		return cmp.Or(inStatus, j.lifeboats.Restored(j.rec.Target)) // The status also lags the routing that a reinstall got back.
 	case d == nil:
-		return inStatus
+		return ""
 	case d.Current != "" || !j.rec.Takeover:
 		return d.Current
 	case inStatus != "" || d.CurrentChanged.After(j.rec.Object.DeletedAt.Add(-clockSkew)):

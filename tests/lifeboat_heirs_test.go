@@ -46,11 +46,11 @@ func TestBuildsOfADeletedTWDThatSharesItsDeploymentAreReportedAndGetLifeboats(t 
 func TestReinstallWhileTheLifeboatStartsIsNoStranding(t *testing.T) {
 	t.Parallel()
 	r, slack := newBoatRig(t, workerDeployment), harness.NewSlack(t)
-	r.startWithoutTakeover(slack.Config(), "teardown: {retryInterval: 1s}")
+	r.startWithoutTakeover(slack.Config(), "teardown: {retryInterval: 2s}")
 	r.uninstall()
 	unmute := r.kubelet.Mute(harness.AnyPod)
 	r.waitState("starting")
-	slack.WaitMessage("The lifeboat has been launched")
+	slack.WaitMessage("A lifeboat is starting the same build")
 
 	r.installAgain()
 	r.twd.CreateChild(harness.ChildSpec{BuildID: "v1"})

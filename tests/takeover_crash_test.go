@@ -40,7 +40,7 @@ func takeoverEffect(c harness.Call) string {
 		return "record the restoration"
 	case isRecord("lifeboat", `"spare`):
 		return "record the spare lifeboat"
-	case c.Method == "patch":
+	case harness.Method("patch")(c):
 		return "patch " + c.Resource
 	case c.Resource == "events" && takeoverEvent.MatchString(body):
 		return "event " + takeoverEvent.FindString(body)

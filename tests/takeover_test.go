@@ -66,7 +66,7 @@ func TestTakeoverOfAMeantUninstallStartsNoWorkerAndLeavesNothing(t *testing.T) {
 	// They share a Connection, and each could leave that to the other.
 	other := r.Deploy(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Name: "other"}, "v1")
 	idle := r.twd.AddVersion("v2")
-	r.start(slack.Config(), "lifeboat: {reinstallWindow: 30s}")
+	r.start(slack.Config(), "lifeboat: {reinstallWindow: 45s}")
 	harness.Eventually(t, "no run to be listed", func() bool { return r.Temporal.Pinwatch("check", "--deployment-name", r.twd.Deployment).Code == 0 })
 
 	other.Delete()
@@ -79,8 +79,8 @@ func TestTakeoverOfAMeantUninstallStartsNoWorkerAndLeavesNothing(t *testing.T) {
 	// Neither a restart nor a count that fails launches it.
 	r.d.Restart()
 	r.d.WaitRecord("msg", "deleted worker deployment version", "deployment", idle.Deployment, "build_id", idle.BuildID)
-	counts := harness.Method("CountWorkflowExecutions")
-	mend := r.proxy.Fail(counts)
+	r.waitCounts(3)
+	mend := r.proxy.Fail(harness.Method("CountWorkflowExecutions"))
 	r.d.WaitEvent("PinnedExecutionCheckFailed", "deployment", r.twd.Deployment)
 	mend()
 	r.d.WaitEvent("TeardownCompleted", "deployment", r.twd.Deployment)

@@ -142,6 +142,18 @@ func (g *Group) IsSpare(ref incident.DeploymentRef, build string) bool {
 	return b != nil && b.rec.Spare
 }
 
+// Restored returns a build whose lifeboat has been current for a reinstall, or "".
+func (g *Group) Restored(target incident.Target) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range g.boats {
+		if b.rec.Restored && b.rec.Target == target {
+			return b.rec.BuildID
+		}
+	}
+	return ""
+}
+
 // LeaveToController says that a TWD's deletion is not taken over, so that no lifeboat may poll until it has ended.
 func (g *Group) LeaveToController(uid string) {
 	g.mu.Lock()
