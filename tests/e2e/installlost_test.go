@@ -101,7 +101,7 @@ func repairAsPrinted(t *testing.T, team *realnode.Team, pinwatch *realnode.Pinwa
 	at := slices.IndexFunc(open, isLost)
 	require.GreaterOrEqual(t, at, 0, "InstallLost is no longer open: %+v", open)
 	lost := open[at]
-	at = slices.IndexFunc(lost.Commands, func(c realnode.Command) bool { return strings.HasPrefix(c.Line, "helm ") })
+	at = slices.IndexFunc(lost.Commands, func(c realnode.Command) bool { return strings.Contains(c.Line, "helm ") })
 	require.GreaterOrEqual(t, at, 0, "no command repairs the install: %+v", lost)
 	repair := lost.Commands[at].Line
 	assert.Contains(t, pinwatch.Exec("incidents", lost.ID).Stdout, repair)
