@@ -20,8 +20,8 @@ func TestMain(m *testing.M) { os.Exit(realnode.Main(m.Run)) }
 // pace is the time between a pinned run's steps, and between new runs.
 const pace = 2 * time.Second
 
-// turns bounds the tests that run at once, since each keeps a good part of a core busy.
-var turns = make(chan struct{}, 3*runtime.NumCPU())
+// turns bounds the tests that run at once, since the Temporal dev server times out when it is starved.
+var turns = make(chan struct{}, 2*runtime.NumCPU())
 
 // takeTurn runs a test beside the others. One that waits out the poller TTL calls t.Parallel instead, and so starts first.
 func takeTurn(t *testing.T) {

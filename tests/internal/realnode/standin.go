@@ -26,6 +26,9 @@ import (
 
 const buildIDLabel = "temporal.io/build-id"
 
+// resync is how often the controller reads Temporal when no rollout is under way.
+const resync = 10 * time.Second
+
 // workerDeployment is the part of that kind that the team's chart uses.
 type workerDeployment struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -58,6 +61,7 @@ type standIn struct {
 	f *harness.Fixture
 	// lastError keeps one failure from filling the test's log.
 	lastError string
+	described time.Time
 }
 
 func runStandIn(t harness.T, f *harness.Fixture, deletion harness.Deletion) {
@@ -115,6 +119,11 @@ func (s *standIn) reconcile(ctx context.Context) error {
 	if !metav1.IsControlledBy(d, w) {
 		return fmt.Errorf("the Deployment %s has another owner", d.Name)
 	}
+	settled := w.Status.CurrentVersion.BuildID == d.Labels[buildIDLabel]
+	if settled && time.Since(s.described) < resync {
+		return nil
+	}
+	s.described = time.Now()
 	status, err := rollOut(ctx, s.f.Temporal, w, d)
 	if status == (rolloutStatus{}) || status == w.Status {
 		return err
