@@ -34,7 +34,10 @@ func TestScanCountsTheGracePeriodFromWhenABusyWorkerStopped(t *testing.T) {
 		"by the daemon's memory": {grace: 12 * time.Second, step: harness.RunLongActivity, runs: 2, daemon: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			// Parallel subtests start after all other tests, so the whole tier would wait for a long one.
+			if c.grace < 30*time.Second {
+				t.Parallel()
+			}
 			f, v1 := harness.New(t), crawlerBuild("v1")
 			ns := f.Temporal
 			worker := ns.StartWorker(harness.WorkerSpec{Version: v1, ActivitySlots: 1, Heartbeat: c.heartbeat})
