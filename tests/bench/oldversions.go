@@ -38,11 +38,7 @@ func (b *bench) reportBesideOldVersions(config string) time.Duration {
 	d := f.StartDaemon(defaults, config)
 	defer d.Stop()
 	twd.WaitHeld()
-	b.await("every pod template to be kept", func() bool {
-		kept, err := f.Cluster.Client.CoreV1().Secrets(f.StateNamespace).List(harness.Context(), metav1.ListOptions{LabelSelector: "pinwatch.dev/record=pod-template"})
-		b.must(err)
-		return len(kept.Items) > len(old)
-	})
+	b.awaitTemplates(f, len(old)+1)
 	d.Stop()
 	for _, child := range old {
 		child.DeleteWith(metav1.DeletePropagationBackground)
