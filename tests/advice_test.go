@@ -58,6 +58,15 @@ func (o *onCall) followUntil(texts ...string) (found harness.SlackMessage) {
 	return found
 }
 
+// followUntilSafe reads on until the channel is told to reinstall, by when it must have been told to revive. The
+// edit of the first message can have that command first, and the reply leaves out what has been done by then.
+func (o *onCall) followUntilSafe() harness.SlackMessage {
+	o.t.Helper()
+	safe := o.followUntil("safe to reinstall")
+	require.True(o.t, o.hasRun("rescue revive"), safe.Content())
+	return safe
+}
+
 func (o *onCall) run(line string) {
 	t := o.t
 	t.Helper()
@@ -123,7 +132,7 @@ func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
 				person.followUntil("stranded", "their workers are gone", "Do not reinstall yet", "Start no worker")
 				assert.False(t, person.hasRun("revive"))
 			}
-			safe := person.followUntil("safe to reinstall", "rescue revive")
+			safe := person.followUntilSafe()
 			assert.False(t, twd.Exists())
 			assert.NotContains(t, safe.Content(), "AtRisk", "the footer agrees with the headline")
 			harness.Eventually(t, "both builds to be revived", func() bool {

@@ -49,8 +49,7 @@ func TestWholeIncidentOnTheShippedDefaults(t *testing.T) {
 	assert.False(t, f.Temporal.VersionExists(v1))
 
 	person := &onCall{t: t, f: f, slack: slack}
-	person.followUntil("safe to reinstall", "rescue revive")
-	require.True(t, person.hasRun("rescue revive"))
+	person.followUntilSafe()
 	assert.Equal(t, []string{"v1", "v1", "v1"}, f.Temporal.Complete(runs...))
 
 	// One wait for the resolution alone could time out, with a minute between scans.
