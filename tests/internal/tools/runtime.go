@@ -21,11 +21,7 @@ mv bin "$1"`
 // ContainerRuntime returns a folder with containerd, its shim, ctr, runc and three CNI plugins, and fills it first
 // if need be. It takes nothing from PATH, where Docker leaves only some of them.
 func ContainerRuntime() (string, error) {
-	cache, err := cacheDir(os.UserCacheDir)
-	if err != nil {
-		return "", err
-	}
-	unlock, err := lock(filepath.Join(cache, ".lock"))
+	cache, unlock, err := lockCache()
 	if err != nil {
 		return "", err
 	}

@@ -74,11 +74,7 @@ func find(name string) (string, error) {
 		return "", fmt.Errorf("%s: %w: install it and put it on PATH", name, ErrUnavailable)
 	}
 
-	cache, err := cacheDir(os.UserCacheDir)
-	if err != nil {
-		return "", err
-	}
-	unlock, err := lock(filepath.Join(cache, ".lock"))
+	cache, unlock, err := lockCache()
 	if err != nil {
 		return "", err
 	}
@@ -155,4 +151,13 @@ func lock(path string) (unlock func(), err error) {
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	}
 	return func() { f.Close() }, nil
+}
+
+// lockCache returns the cache folder, in which no other process installs anything until unlock is called.
+func lockCache() (cache string, unlock func(), err error) {
+	if cache, err = cacheDir(os.UserCacheDir); err != nil {
+		return "", nil, err
+	}
+	unlock, err = lock(filepath.Join(cache, ".lock"))
+	return cache, unlock, err
 }
