@@ -23,9 +23,12 @@ func standsFor(flag string) cobra.PositionalArgs {
 }
 
 // firstValue returns a flag's value, or the first of a repeatable one.
-func firstValue(flag *pflag.Flag) string {
+func firstValue(flag *pflag.Flag) string { return valuesOf(flag)[0] }
+
+// valuesOf returns at least one value.
+func valuesOf(flag *pflag.Flag) []string {
 	if values, repeatable := flag.Value.(pflag.SliceValue); repeatable && len(values.GetSlice()) > 0 {
-		return values.GetSlice()[0]
+		return values.GetSlice()
 	}
-	return flag.Value.String()
+	return []string{flag.Value.String()}
 }

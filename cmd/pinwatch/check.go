@@ -23,7 +23,7 @@ type checkFlags struct {
 func newCheckCommand() *cobra.Command {
 	var flags checkFlags
 	cmd := &cobra.Command{
-		Use:   "check NAME [--build-id B]",
+		Use:   "check (NAME | --worker-deployment NAMESPACE/NAME) [--build-id B]",
 		Short: "Say whether deleting a deployment or version would strand anything",
 		Long: `Say whether deleting a Worker Deployment, or one version of it, would strand
 or fail anything: a run that is pinned to it, a run or an unpaused Schedule that
@@ -37,7 +37,7 @@ if it would, and 1 if that could not be established or the name is unknown.`,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
 	}
 	flags.connection.addTo(cmd)
-	flags.version.addTo(cmd, "or give it as NAME", "build ID of one version (default: all versions)")
+	flags.version.addTo(cmd, "or give it as NAME, or give --worker-deployment", "build ID of one version (default: all versions)")
 	flags.report.addTo(cmd)
 	cmd.Flags().BoolVar(&flags.options.Strict, "strict", true, "with --strict=false only pinned runs count, and an unknown name is only a warning")
 	cmd.Flags().IntVar(&flags.options.MaxRuns, "max-runs", 0, "describe at most this many other runs for their activities, and pass if those are clear (default: all)")
@@ -47,6 +47,9 @@ if it would, and 1 if that could not be established or the name is unknown.`,
 }
 
 func (c *checkFlags) run(cmd *cobra.Command) error {
+	if err := c.connection.applySource(); err != nil {
+		return err
+	}
 	if err := errors.Join(c.version.validate(), c.report.validate()); err != nil {
 		return err
 	}
@@ -78,7 +81,7 @@ func (c *checkFlags) run(cmd *cobra.Command) error {
 	if c.options.Strict {
 		clean += ", or needs a queue that only it serves, and no Schedule or activity needs it,"
 	}
-	return c.report.print(ctx, cmd.OutOrStdout(), []scanned{result}, c.connection.carried(), clean)
+	return c.report.print(ctx, cmd.OutOrStdout(), []scanned{result}, c.connection.reader(), clean)
 }
 
 // unknown deals with a name that Temporal did not confirm, and returns the check's error.

@@ -24,10 +24,10 @@ func (t *temporalFlags) completeVersions(cmd *cobra.Command) {
 // completing offers the names from every namespace that the flags choose.
 func (t *temporalFlags) completing(find temporalChoices) cobra.CompletionFunc {
 	return completion(func(ctx context.Context, cmd *cobra.Command, args []string) (choices []choice) {
-		if t.incident != nil && t.incident.apply(ctx, cmd) != nil {
+		if t.source.apply(ctx, cmd) != nil {
 			return nil
 		}
-		clients, _ := t.clients()
+		clients, _ := t.newClients(ctx)
 		for _, client := range clients {
 			for _, name := range find(ctx, client, cmd, args) {
 				choices = append(choices, choice{value: name})

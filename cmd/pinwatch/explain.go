@@ -46,6 +46,7 @@ or delayed, and 1 if it is unknown.`,
 			if err != nil {
 				return explainStop(ctx, err)
 			}
+			explanation.Plan = connection.source.place().Fit(explanation.Plan)
 			if output.isJSON() {
 				err = printJSON(cmd.OutOrStdout(), explanation)
 			} else {
@@ -63,6 +64,7 @@ or delayed, and 1 if it is unknown.`,
 		},
 	}
 	connection.addTo(cmd)
+	connection.source.addIncident(cmd)
 	output.addTo(cmd)
 	cmd.Flags().StringVarP(&workflowID, "workflow-id", "w", "", "workflow ID (required, or give it as ID)")
 	cmd.Flags().StringVarP(&runID, "run-id", "r", "", "run ID (default: the latest run)")

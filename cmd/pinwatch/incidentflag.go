@@ -7,70 +7,70 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/tracker"
 )
 
-// incidentFlag lets a rescue take its version and its Temporal namespace from an incident in the ledger.
-type incidentFlag struct {
-	cluster kubeFlags
-	id      string
-	// Finding is zero unless apply has read an incident.
-	incident.Finding
+// addIncident adds an --incident that gives the address, the namespace and the credentials.
+func (s *sourceFlags) addIncident(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.incidentID, "incident", "", "take the address, namespace and credentials from this incident")
+	completeFlag(cmd, "incident", s.cluster.completing(incidentIDs(func(i incident.Incident) bool { return i.Open() && i.Address != "" })))
 }
 
-func (i *incidentFlag) addTo(cmd *cobra.Command) {
-	i.cluster.addTo(cmd)
-	cmd.Flags().StringVar(&i.id, "incident", "", "take the address, namespace, deployment and build from this incident")
-	completeFlag(cmd, "incident", i.cluster.completing(incidentIDs(func(i incident.Incident) bool { return i.Open() && i.BuildID != "" })))
+// addRescuedIncident adds an --incident that also gives the version.
+func (s *sourceFlags) addRescuedIncident(cmd *cobra.Command) {
+	s.rescues = true
+	cmd.Flags().StringVar(&s.incidentID, "incident", "", "take the deployment, the build and the way to Temporal from this incident")
+	completeFlag(cmd, "incident", s.cluster.completing(incidentIDs(func(i incident.Incident) bool { return i.Open() && i.BuildID != "" })))
 }
 
-// apply sets the flags that the incident stands for, if one is named. The address is left to the
-// caller: it is the one that works inside the cluster, so a person's own must win.
-func (i *incidentFlag) apply(ctx context.Context, cmd *cobra.Command) error {
-	if !cmd.Flags().Changed("incident") {
-		return nil
-	}
-	cluster, err := i.cluster.connect()
+// readIncident takes a resolved incident too, since a rescue is run again to clear its overrides.
+func (s *sourceFlags) readIncident(ctx context.Context, cluster *kube.Cluster, id string) (*source, error) {
+	stored, err := tracker.Lookup(ctx, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(s.ledgerNamespace())), id)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	// A resolved incident will do, since a rescue is run again to clear its overrides.
-	stored, err := tracker.Lookup(ctx, tracker.Incidents(cluster.Typed.CoreV1().ConfigMaps(i.cluster.ledgerNamespace(""))), i.id)
-	if err != nil {
-		return err
+	found := &source{Target: stored.Target, Version: stored.Version, id: id, name: "incident " + id, incident: &stored.Finding, cluster: cluster}
+	switch {
+	case s.rescues && s.incidentID != "" && (found.Deployment == "" || found.BuildID == ""):
+		return nil, s.wrongIncident(stored.Finding, "names no version to rescue")
+	case found.Namespace == "":
+		return nil, s.wrongIncident(stored.Finding, "names no Temporal namespace")
 	}
-	if i.Finding = stored.Finding; i.Deployment == "" || i.BuildID == "" {
-		return fmt.Errorf("incident %[1]s (%[2]s) names no version to rescue; pinwatch incidents %[1]s says what to do", i.id, i.Kind)
-	}
-	for _, setting := range [][2]string{{"namespace", i.Namespace}, {"deployment-name", i.Deployment}, {"build-id", i.BuildID}} {
-		flag, value := cmd.Flag(setting[0]), setting[1]
-		if !flag.Changed {
-			if err := cmd.Flags().Set(flag.Name, value); err != nil {
-				return err
-			}
-		} else if given := firstValue(flag); given != value {
-			return fmt.Errorf("--%[1]s is %[2]q, but that of incident %[3]s is %[4]q: leave out --%[1]s or --incident", flag.Name, given, i.id, value)
+	return found, nil
+}
+
+func (s *sourceFlags) wrongIncident(f incident.Finding, why string) error {
+	return fmt.Errorf("incident %s (%s) %s. This says what to do: %s", f.ID, f.Kind, why, s.place().Command("incidents", f.ID))
+}
+
+// incidentLoan asks for the credentials of the incident's TWD, if that still exists, and then for those that the ledger remembers.
+func (s *sourceFlags) incidentLoan(ctx context.Context, changes string) (targets.Loan, error) {
+	found := s.found
+	loan := targets.Loan{Target: found.Target, Changes: changes}
+	// A command that an incident's scan has printed can be about any deployment.
+	if o := found.incident.Object; o != nil && kube.Kind(o.Kind).IsTWD() && (changes == "" || changes == found.Deployment) {
+		loan.K8sNamespace = o.Namespace
+		if twd, err := readWorkerDeployment(ctx, found.cluster, o.Path()); err == nil {
+			loan.Endpoints = append(loan.Endpoints, twd.endpoint)
 		}
 	}
-	return nil
+	remembered, err := targets.RememberedFor(ctx, found.cluster.Typed.CoreV1().ConfigMaps(s.ledgerNamespace()), found.Target)
+	loan.Endpoints = append(loan.Endpoints, remembered...)
+	return loan, err
 }
 
-// confirm fails unless the client reaches the incident's namespace, and not another of the same name, as on a staging server.
-func (i *incidentFlag) confirm(ctx context.Context, client *temporal.Client) error {
-	if i.ID == "" {
-		return nil
-	}
-	id, err := client.NamespaceID(ctx)
+// confirmIncident fails unless id is that of the incident's namespace, and not of another with the same name, as on a staging server.
+func confirmIncident(i *incident.Finding, client *temporal.Client, id string) error {
 	isOf := func(namespaceID string) bool { return i.ID == incident.ID(i.Kind, namespaceID, i.Version) }
-	switch same := client.Target() == i.Target; {
-	case err != nil && same:
-		return fmt.Errorf("%w\nThe daemon reaches Temporal at %s. From outside the cluster, give your own --address", err, i.Address)
-	case err != nil, same, isOf(id):
-		return err
-	case client.KnownNamespaceID() == "", isOf(i.Target.String()):
-		return nil // The person or the daemon may not describe the namespace, so there is nothing to compare.
+	switch {
+	case client.Target() == i.Target, isOf(id):
+		return nil
+	case client.KnownNamespaceID() == "", isOf(i.Target.String()), i.Kind.AboutDeletion():
+		return nil // The person or the incident lacks the namespace's ID, so there is nothing to compare.
 	}
 	return fmt.Errorf("namespace %s at %s is not the one of incident %s, which the daemon reaches at %s: check --address. "+
-		"If the namespace was made again, give --deployment-name and --build-id in place of --incident", i.Namespace, client.Target().Address, i.ID, i.Address)
+		"If the namespace was made again, give --namespace, and for a rescue the version, in place of --incident", i.Namespace, client.Target().Address, i.ID, i.Address)
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -34,14 +35,20 @@ type incidentView struct {
 }
 
 func viewOf(i incident.Incident, stateNamespace string) incidentView {
+	// Outside the daemon's pod, the reader has their own way to Temporal.
+	var to reader
+	stateFlags := kube.StateFlags(stateNamespace)
+	if os.Getenv(podNamespaceVariable) == stateNamespace {
+		to.place, stateFlags = advice.Place{PodNamespace: stateNamespace, CredentialsOf: i.ID, Target: i.Target}, nil
+	}
 	view := incidentView{
 		Finding: i.Finding, Status: "resolved", Revision: i.Revision, OpenedAt: i.OpenedAt, ResolvedAt: i.ResolvedAt,
-		History: i.History, Plan: advice.None(), Overrides: overrideViews(i.Overrides, i.Target, i.ID, nil),
+		History: i.History, Plan: advice.None(), Overrides: overrideViews(i.Overrides, i.Target, i.ID, to),
 	}
 	view.Runs, view.Remedy = append([]incident.Run{}, i.Runs...), nil
 	if i.Open() {
 		view.Status = "open"
-		view.Plan = advice.For(i.Finding, advice.Wording{StateFlags: kube.StateFlags(stateNamespace)})
+		view.Plan = to.place.Fit(advice.For(i.Finding, advice.Wording{StateFlags: stateFlags}))
 	}
 	if i.Acknowledged(time.Now()) {
 		view.Status, view.Ack = "acknowledged", i.Ack

@@ -1,9 +1,19 @@
 package main
 
 import (
+	"cmp"
+	"os"
+
 	"github.com/spf13/cobra"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/kube"
+)
+
+// The chart sets these in the daemon's pod, so that a command which is run there needs no flags.
+const (
+	podNamespaceVariable = "PINWATCH_POD_NAMESPACE"
+	configVariable       = "PINWATCH_CONFIG"
 )
 
 // kubeFlags choose a cluster, and the namespace of the ledger in it.
@@ -27,5 +37,20 @@ func (k *kubeFlags) ledgerNamespace(configured string) string {
 	if k.stateNamespace != "" {
 		return k.stateNamespace
 	}
-	return kube.StateNamespace(configured)
+	return kube.StateNamespace(cmp.Or(configured, os.Getenv(podNamespaceVariable)))
+}
+
+// place is where the commands that this one prints have to work.
+func (k *kubeFlags) place() advice.Place {
+	given := func(flag, value string) []string {
+		if value == "" {
+			return nil
+		}
+		return []string{flag, value}
+	}
+	return advice.Place{
+		PodNamespace: os.Getenv(podNamespaceVariable),
+		ClusterFlags: append(given("--kubeconfig", k.kubeconfig), given("--context", k.context)...),
+		StateFlags:   given("--state-namespace", k.stateNamespace),
+	}
 }

@@ -82,7 +82,6 @@ func newAutoUpgradeCommand() *cobra.Command {
 type overrideFlags struct {
 	connection  temporalFlags
 	from        versionFlags
-	source      incidentFlag
 	output      outputFormat
 	workflowIDs []string
 	queries     []string
@@ -92,9 +91,8 @@ type overrideFlags struct {
 
 func (o *overrideFlags) addTo(cmd *cobra.Command) {
 	o.connection.addTo(cmd)
-	o.from.addTo(cmd, "or give --incident", "build ID of the version (required, or give --incident)")
-	o.source.addTo(cmd)
-	o.connection.incident = &o.source
+	o.from.addTo(cmd, "or give --incident or --worker-deployment", "build ID of the version (required, or give --incident)")
+	o.connection.source.addRescuedIncident(cmd)
 	o.output.addTo(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&o.workflowIDs, "workflow-id", "w", nil, "only this workflow (repeatable)")
@@ -108,7 +106,8 @@ func (o *overrideFlags) request(to temporal.Override) (rescue.Request, error) {
 		to.Version.Deployment = cmp.Or(to.Version.Deployment, o.from.Deployment)
 	}
 	request := rescue.Request{From: o.from.Version, To: to, WorkflowIDs: o.workflowIDs, Query: strings.TrimSpace(strings.Join(o.queries, ""))}
-	request.FromIncident = o.source.ID != ""
+	source := &o.connection.source
+	request.FromIncident = source.incidentID != ""
 	switch {
 	case len(o.queries) > 1:
 		return request, errors.New("give --query once, and join the conditions with AND")
@@ -122,14 +121,14 @@ func (o *overrideFlags) request(to temporal.Override) (rescue.Request, error) {
 	case o.from.Deployment != "" && !o.from.flags.Changed("build-id"):
 		return request, errors.New("--build-id is required, or give --incident")
 	// The runs that are pinned to such an incident's version may be well, and would be put at risk.
-	case o.source.ID != "" && !o.source.Kind.Pinned():
-		return request, fmt.Errorf("incident %[1]s (%[2]s) is not about a version's pinned runs; pinwatch incidents %[1]s says what to do", o.source.ID, o.source.Kind)
+	case request.FromIncident && !source.found.incident.Kind.Pinned():
+		return request, source.wrongIncident(*source.found.incident, "is not about a version's pinned runs")
 	}
 	return request, o.from.validate()
 }
 
 func (o *overrideFlags) run(cmd *cobra.Command, to temporal.Override) error {
-	if err := o.source.apply(cmd.Context(), cmd); err != nil {
+	if err := o.connection.applySource(); err != nil {
 		return err
 	}
 	request, err := o.request(to)
@@ -144,9 +143,6 @@ func (o *overrideFlags) run(cmd *cobra.Command, to temporal.Override) error {
 	ctx, cancel := o.connection.context(cmd)
 	defer cancel()
 
-	if err := o.source.confirm(ctx, client); err != nil {
-		return explainStop(ctx, err)
-	}
 	plan, err := rescue.NewPlan(ctx, client, request)
 	if errors.Is(err, rescue.ErrUnknownSource) {
 		return errors.New(strings.TrimSpace(err.Error() + ". " + o.connection.suggest(ctx, client, request.From)))

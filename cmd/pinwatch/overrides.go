@@ -17,9 +17,9 @@ type overrideView struct {
 	advice.Plan
 }
 
-func overrideViews(overrides []incident.LeftOverride, target incident.Target, incidentID string, carried []string) (views []overrideView) {
+func overrideViews(overrides []incident.LeftOverride, target incident.Target, incidentID string, to reader) (views []overrideView) {
 	for _, o := range overrides {
-		views = append(views, overrideView{incidentID, target, o, advice.ForOverride(o, advice.Server{Target: target, Flags: carried})})
+		views = append(views, overrideView{incidentID, target, o, to.place.Fit(advice.ForOverride(o, to.server(target)))})
 	}
 	return views
 }

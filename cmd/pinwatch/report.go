@@ -35,12 +35,12 @@ func (s *scanned) schedulesOf(f incident.Finding) []string {
 	return s.schedules
 }
 
-func (s *scanned) advice(f incident.Finding, carried []string) advice.Plan {
-	plan := advice.For(f, advice.Wording{Flags: carried})
+func (s *scanned) advice(f incident.Finding, to reader) advice.Plan {
+	plan := advice.For(f, advice.Wording{Flags: to.flags})
 	for _, id := range s.schedulesOf(f) {
-		plan.Commands = append(plan.Commands, advice.Server{Target: f.Target, Flags: carried}.PauseSchedule(id))
+		plan.Commands = append(plan.Commands, to.server(f.Target).PauseSchedule(id))
 	}
-	return plan
+	return to.place.Fit(plan)
 }
 
 // reportFlags say how scan and check print their findings.
@@ -67,7 +67,7 @@ func (r *reportFlags) validate() error {
 type runSource func(each func(incident.Run) error)
 
 // print writes the report, and returns what decides the exit code.
-func (r *reportFlags) print(ctx context.Context, stdout io.Writer, scans []scanned, carried []string, clean string) error {
+func (r *reportFlags) print(ctx context.Context, stdout io.Writer, scans []scanned, to reader, clean string) error {
 	runs := func(s *scanned, f incident.Finding) runSource {
 		return func(each func(incident.Run) error) {
 			if r.all {
@@ -82,9 +82,9 @@ func (r *reportFlags) print(ctx context.Context, stdout io.Writer, scans []scann
 	w := bufio.NewWriter(stdout)
 	var err error
 	if r.output.isJSON() {
-		err = printReportJSON(ctx, w, scans, carried, runs)
+		err = printReportJSON(ctx, w, scans, to, runs)
 	} else {
-		printReportText(w, scans, carried, runs, clean)
+		printReportText(w, scans, to, runs, clean)
 	}
 	if err := errors.Join(err, w.Flush()); err != nil {
 		return err
@@ -122,12 +122,12 @@ type notCheckedJSON struct {
 
 // printReportJSON writes one document without holding its runs. "complete"
 // comes last, because listing the runs can still fail.
-func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, carried []string, runs func(*scanned, incident.Finding) runSource) error {
+func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, to reader, runs func(*scanned, incident.Finding) runSource) error {
 	fmt.Fprint(w, "{\n  \"findings\": [")
 	findings := 0
 	for i := range scans {
 		for _, f := range scans[i].Findings {
-			head, err := indentedJSON(findingJSON{Finding: f, Plan: scans[i].advice(f, carried), Schedules: scans[i].schedulesOf(f)}, "    ")
+			head, err := indentedJSON(findingJSON{Finding: f, Plan: scans[i].advice(f, to), Schedules: scans[i].schedulesOf(f)}, "    ")
 			if err != nil {
 				return err
 			}

@@ -15,7 +15,7 @@ import (
 
 // printReportText writes a table of the findings, and then each in full. The
 // caller's buffer keeps any error of writing.
-func printReportText(w io.Writer, scans []scanned, carried []string, runs func(*scanned, incident.Finding) runSource, clean string) {
+func printReportText(w io.Writer, scans []scanned, to reader, runs func(*scanned, incident.Finding) runSource, clean string) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	heading := "KIND\tNAMESPACE\tDEPLOYMENT\tBUILD ID\tRUNS\tOLDEST WAIT\n"
 	for _, s := range scans {
@@ -28,7 +28,7 @@ func printReportText(w io.Writer, scans []scanned, carried []string, runs func(*
 	_ = table.Flush()
 	for i := range scans {
 		for _, f := range scans[i].Findings {
-			printFindingText(w, f, scans[i].advice(f, carried), runs(&scans[i], f))
+			printFindingText(w, f, scans[i].advice(f, to), runs(&scans[i], f))
 		}
 	}
 	for _, s := range scans {

@@ -19,7 +19,7 @@ import (
 
 func newReviveCommand() *cobra.Command {
 	var (
-		source  incidentFlag
+		source  sourceFlags
 		request revive.Request
 		output  string
 		strict  bool
@@ -43,7 +43,9 @@ that the template did.`,
 			if err := source.apply(cmd.Context(), cmd); err != nil {
 				return err
 			}
-			request.Address = cmp.Or(request.Address, source.Address)
+			if source.found != nil {
+				request.Address = cmp.Or(request.Address, source.found.Address)
+			}
 			switch {
 			case request.Deployment == "" || request.BuildID == "":
 				return errors.New("give both --deployment-name and --build-id, or --incident; pinwatch scan and pinwatch incidents show them")
@@ -60,7 +62,7 @@ that the template did.`,
 			if err != nil {
 				return err
 			}
-			revival, err := revive.Prepare(cmd.Context(), connected.Typed, source.cluster.ledgerNamespace(""), request)
+			revival, err := revive.Prepare(cmd.Context(), connected.Typed, source.ledgerNamespace(), request)
 			if err != nil {
 				return err
 			}
@@ -82,7 +84,8 @@ that the template did.`,
 			return printManifest(cmd.OutOrStdout(), revival.Deployments, output == "json")
 		},
 	}
-	source.addTo(cmd)
+	source.cluster.addTo(cmd)
+	source.addRescuedIncident(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&strict, "strict", true, "print nothing and exit 1 if the workers may hang a deletion or cannot start; with --strict=false, only warn")
 	flags.StringVar(&request.Deployment, "deployment-name", "", "the worker deployment's name in Temporal (required, or give --incident)")

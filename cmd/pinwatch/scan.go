@@ -59,10 +59,11 @@ if no namespace was chosen and the deployments may be in another.`,
 				result.Err = connection.withNamespaceConfirmed(ctx, client, result.Err)
 				return scanned{client: client, Scan: result, notChecked: notChecked(result, options)}
 			})
-			return report.print(ctx, cmd.OutOrStdout(), scans, connection.carried(), "No stranded workflows")
+			return report.print(ctx, cmd.OutOrStdout(), scans, connection.reader(), "No stranded workflows")
 		},
 	}
 	connection.addTo(cmd)
+	connection.source.addIncident(cmd)
 	cmd.Flag("namespace").Usage += "; repeatable"
 	report.addTo(cmd)
 	cmd.Flags().DurationVar(&options.Grace, "grace", config.Default().Detector.Grace, "how long a queue with work may go unserved before that is a finding")

@@ -37,8 +37,8 @@ type temporalFlags struct {
 	namespaceDefaulted bool
 	// deadline is when --command-timeout passes.
 	deadline time.Time
-	// incident is set for a command that takes --incident, whose address is used if no setting gives one.
-	incident *incidentFlag
+	// source gives the address and the credentials if no setting does.
+	source sourceFlags
 
 	address, apiKey, authority string
 	namespaces, headers        []string
@@ -84,6 +84,7 @@ func (t *temporalFlags) addTo(cmd *cobra.Command) {
 	defaults := config.Default().Temporal
 	f := cmd.Flags()
 	t.cmd, t.flags = cmd, f
+	t.source.addTo(cmd)
 	f.StringVar(&t.address, "address", "", `Temporal's gRPC endpoint (default: the stored environment, TEMPORAL_ADDRESS, the profile, or "localhost:7233")`)
 	f.StringArrayVarP(&t.namespaces, "namespace", "n", nil, `Temporal namespace (default: the stored environment, TEMPORAL_NAMESPACE, the profile, or "default")`)
 	f.StringVar(&t.apiKey, "api-key", "", "API key (TEMPORAL_API_KEY keeps it out of the process list)")
@@ -145,8 +146,32 @@ func (t *temporalFlags) unconfirmedClient() (*temporal.Client, error) {
 	return clients[0], nil
 }
 
-// clients returns a client for each namespace, and at least one. None is confirmed.
+// applySource sets the flags that an incident or a TWD stands for. A command calls it if it needs them before it has a client.
+func (t *temporalFlags) applySource() error {
+	ctx, cancel := t.context(t.cmd)
+	defer cancel()
+	return explainStop(ctx, t.source.apply(ctx, t.cmd))
+}
+
+// clients returns a client for each namespace, and at least one. confirmNamespace has been called for none.
 func (t *temporalFlags) clients() ([]*temporal.Client, error) {
+	if err := t.applySource(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := t.context(t.cmd)
+	defer cancel()
+	clients, err := t.newClients(ctx)
+	if err != nil || t.source.found == nil {
+		return clients, explainStop(ctx, err)
+	}
+	if err := t.source.confirm(ctx, clients[0]); err != nil {
+		closeAll(clients)
+		return nil, explainStop(ctx, err)
+	}
+	return clients, nil
+}
+
+func (t *temporalFlags) newClients(ctx context.Context) ([]*temporal.Client, error) {
 	if !(t.visibilityRPS > 0 && t.visibilityRPS <= 1e6) || t.callTimeout <= 0 {
 		return nil, errors.New("--visibility-rps and --call-timeout must be above 0, and the rate at most 1000000")
 	}
@@ -161,8 +186,9 @@ func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 		return nil, errors.New("--address is empty: give host:port")
 	}
 	var recorded string
-	if t.incident != nil && t.address+profile.Address == "" {
-		recorded = t.incident.Address
+	found := t.source.found
+	if found != nil && t.address+profile.Address == "" {
+		recorded = found.Address
 	}
 	defaulted := t.address+profile.Address == "" || len(t.namespaces) == 0 && profile.Namespace == ""
 	if err := t.reportUnread(defaulted); err != nil {
@@ -178,9 +204,9 @@ func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Whoever may write a Connection chooses an incident's address.
+	// Whoever may write a Connection chooses a source's address.
 	if recorded != "" && (creds.APIKey != "" || len(creds.Headers) > 0) {
-		return nil, fmt.Errorf("your API key and headers are not sent to an address that only the ledger names; if you trust it, add %s", text.Shell("--address", recorded))
+		return nil, fmt.Errorf("your API key and headers are not sent to an address that only %s names; if you trust it, add %s", found.name, text.Shell("--address", recorded))
 	}
 	names := t.namespaces
 	if len(names) == 0 {
@@ -196,12 +222,35 @@ func (t *temporalFlags) clients() ([]*temporal.Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--address: %w", err)
 		}
+		target := incident.Target{Address: address, Namespace: name}
+		switch {
+		case found == nil:
+		case target == found.Target && !t.hasOwnCredentials(profile, creds):
+			client, err := t.source.borrow(ctx, t.cmd, pool)
+			if err != nil {
+				return nil, err
+			}
+			return []*temporal.Client{client}, nil
+		case target != found.Target && found.incident == nil && !t.typed("address"):
+			// A TWD has no namespace ID by which to tell another server from its own.
+			t.cmd.PrintErrln("pinwatch: warning:", text.Terminal(fmt.Sprintf("using %s from your settings, and not %s of %s", address, found.Address, found.name)))
+		}
 		if !slices.Contains(names[:i], name) {
-			clients = append(clients, pool.Client(incident.Target{Address: address, Namespace: name}, temporal.Static(creds)))
+			clients = append(clients, pool.Client(target, temporal.Static(creds)))
 		}
 	}
 	return clients, nil
 }
+
+// hasOwnCredentials reports whether any setting says how to secure the connection. Those are never mixed with a source's.
+func (t *temporalFlags) hasOwnCredentials(profile envconfig.ClientConfigProfile, creds temporal.Credentials) bool {
+	secrets := creds.APIKey != "" || len(creds.Headers)+len(creds.Cert)+len(creds.Key)+len(creds.CA) > 0
+	transport := profile.TLS != nil || t.flags.Changed("tls") || creds.SkipHostVerification || creds.ServerName+creds.Authority != ""
+	return secrets || transport
+}
+
+// typed reports whether a flag was given on the command line.
+func (t *temporalFlags) typed(name string) bool { return t.flags.Changed(name) && !t.stored[name] }
 
 // reportUnread fails if the address or the namespace is a default, and otherwise only warns.
 func (t *temporalFlags) reportUnread(defaulted bool) error {
@@ -252,8 +301,7 @@ func (t *temporalFlags) credentials(profile envconfig.ClientConfigProfile) (temp
 	}
 	creds.CA = joinPEM(creds.CA, extraCA)
 	// To the temporal CLI these two only adjust TLS, and a stored environment was written for it.
-	typed := func(name string) bool { return t.flags.Changed(name) && !t.stored[name] }
-	if !creds.TLS && creds.APIKey == "" && len(creds.Cert)+len(creds.Key)+len(creds.CA) == 0 && !typed("tls-server-name") && !typed("tls-disable-host-verification") {
+	if !creds.TLS && creds.APIKey == "" && len(creds.Cert)+len(creds.Key)+len(creds.CA) == 0 && !t.typed("tls-server-name") && !t.typed("tls-disable-host-verification") {
 		creds.Plaintext = true
 	}
 	return creds, creds.Validate()
@@ -317,6 +365,9 @@ func (t *temporalFlags) carried() (words []string) {
 	}
 	return words
 }
+
+// reader returns how to word the commands that this one prints.
+func (t *temporalFlags) reader() reader { return reader{flags: t.carried(), place: t.source.place()} }
 
 // selectedByVariable leaves out a config file that is missing, which as a flag would be an error.
 func (t *temporalFlags) selectedByVariable(flag string) string {

@@ -45,7 +45,6 @@ const queueLimitUsage = "the server's matching.maxTaskQueuesInDeploymentVersion"
 func newVersionsCommand() *cobra.Command {
 	var (
 		connection temporalFlags
-		cluster    kubeFlags
 		output     outputFormat
 		options    inventory.Options
 		limits     incident.Limits
@@ -87,13 +86,14 @@ deployments may be in another.`,
 				taken.Err = connection.withNamespaceConfirmed(ctx, client, taken.Err)
 				return taken
 			})
-			report := newVersionsReport(ctx, inventories, limits, connection.carried())
+			report := newVersionsReport(ctx, inventories, limits, connection.reader())
 			if options.Deployment != "" && report.Complete && len(report.Deployments)+len(report.Versions)+len(report.Overrides) == 0 {
 				report.fail(clients[0].Target(), fmt.Errorf("there is no deployment %s, and no run is pinned to one. %s", options.Deployment,
 					cmp.Or(connection.suggest(ctx, clients[0], incident.Version{Deployment: options.Deployment}), "Leave out --deployment-name to list them all")))
 			}
-			if templates || cluster != (kubeFlags{}) {
-				report.fail(incident.Target{}, markKeptTemplates(ctx, &cluster, report.Versions))
+			cluster := &connection.source.cluster
+			if templates || (*cluster != kubeFlags{} && connection.source.found == nil) {
+				report.fail(incident.Target{}, markKeptTemplates(ctx, cluster, report.Versions))
 			}
 
 			w := bufio.NewWriter(cmd.OutOrStdout())
@@ -107,7 +107,7 @@ deployments may be in another.`,
 	}
 	connection.addTo(cmd)
 	cmd.Flag("namespace").Usage += "; repeatable"
-	cluster.addTo(cmd)
+	connection.source.addIncident(cmd)
 	output.addTo(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&options.Deployment, "deployment-name", "", "show only this worker deployment, with what holds each version open")
@@ -116,7 +116,7 @@ deployments may be in another.`,
 	flags.IntVar(&limits.Versions, "version-limit", incident.DefaultLimits.Versions, "the server's matching.maxVersionsInDeployment")
 	flags.IntVar(&limits.Deployments, "deployment-limit", incident.DefaultLimits.Deployments, "the server's matching.maxDeployments")
 	flags.IntVar(&limits.Queues, "queue-limit", incident.DefaultLimits.Queues, queueLimitUsage)
-	flags.BoolVar(&templates, "templates", false, "also say which builds have a kept pod template; any Kubernetes flag implies it")
+	flags.BoolVar(&templates, "templates", false, "also say which builds have a kept pod template; any Kubernetes flag implies it, unless that is for an incident or a WorkerDeployment")
 	connection.completeVersions(cmd)
 	return cmd
 }
@@ -124,7 +124,7 @@ deployments may be in another.`,
 // maxVersionsSample is half of a page of runs.
 const maxVersionsSample = 500
 
-func newVersionsReport(ctx context.Context, inventories []inventory.Inventory, limits incident.Limits, carried []string) *versionsReport {
+func newVersionsReport(ctx context.Context, inventories []inventory.Inventory, limits incident.Limits, to reader) *versionsReport {
 	r := &versionsReport{
 		Complete: true, Versions: []inventory.Version{}, Deployments: []deploymentView{}, Warnings: []warningView{}, Overrides: []overrideView{}, Errors: []errorJSON{},
 	}
@@ -134,9 +134,9 @@ func newVersionsReport(ctx context.Context, inventories []inventory.Inventory, l
 			r.Deployments = append(r.Deployments, deploymentView{d, limits.Versions})
 		}
 		for _, f := range taken.Warnings(limits) {
-			r.Warnings = append(r.Warnings, warningView{f, advice.For(f, advice.Wording{Flags: carried})})
+			r.Warnings = append(r.Warnings, warningView{f, to.plan(f)})
 		}
-		r.Overrides = append(r.Overrides, overrideViews(taken.Overrides, taken.Target, "", carried)...)
+		r.Overrides = append(r.Overrides, overrideViews(taken.Overrides, taken.Target, "", to)...)
 		r.OverridesSampled = r.OverridesSampled || taken.OverridesSampled
 		r.fail(taken.Target, explainStop(ctx, taken.Err))
 	}

@@ -228,6 +228,11 @@ spec:
           image: "example.com/pinwatch:0.1.0"
           imagePullPolicy: IfNotPresent
           args: ["run","--config","/etc/pinwatch/config.yaml"]
+          env:
+            - name: PINWATCH_CONFIG
+              value: /etc/pinwatch/config.yaml
+            - name: PINWATCH_POD_NAMESPACE
+              value: pinwatch
           resources:
             limits:
               memory: 256Mi

@@ -189,14 +189,18 @@ func (r *Registry) Reader(ctx context.Context, target incident.Target) (*tempora
 	if i < 0 || len(entries[i].Clients) == 0 {
 		return nil, errors.New("the target is not known")
 	}
-	clients := entries[i].Clients
+	return firstUsable(ctx, entries[i].Clients), nil
+}
+
+// firstUsable returns the first client whose credentials work, or else the last.
+func firstUsable(ctx context.Context, clients []*temporal.Client) *temporal.Client {
 	for _, c := range clients[:len(clients)-1] {
 		// Describing any name shows whether the credentials work.
 		if _, err := c.DescribeDeployment(ctx, temporal.Identity); !temporal.IsUnusable(err) {
-			return c, nil
+			return c
 		}
 	}
-	return clients[len(clients)-1], nil
+	return clients[len(clients)-1]
 }
 
 // appendClients adds a client for each endpoint that could differ in its rights.

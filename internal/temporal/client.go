@@ -132,6 +132,7 @@ type Client struct {
 	underWay  map[class]*semaphore.Weighted
 	namespace atomic.Pointer[namespace]
 	closed    atomic.Bool
+	confined  atomic.Bool
 	// background is set for a client that Background returned.
 	background *background
 

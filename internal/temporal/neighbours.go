@@ -44,7 +44,16 @@ func (c *Client) Neighbours(ctx context.Context) (names []string, err error) {
 	return names, err
 }
 
-// Neighbour returns a new client for another namespace, with the same address and credentials.
+// Confine keeps the client's credentials from its neighbours.
+func (c *Client) Confine() { c.confined.Store(true) }
+
+// Neighbour returns a new client for another namespace, with the same address and, unless they are confined, credentials.
 func (c *Client) Neighbour(namespace string) *Client {
-	return c.pool.Client(incident.Target{Address: c.target.Address, Namespace: namespace}, c.source)
+	source := c.source
+	if c.confined.Load() {
+		source = func(context.Context) (Credentials, error) {
+			return Credentials{}, fmt.Errorf("those in use are only for the namespace %s: give your own", c.target.Namespace)
+		}
+	}
+	return c.pool.Client(incident.Target{Address: c.target.Address, Namespace: namespace}, source)
 }

@@ -118,18 +118,25 @@ func (r *Release) StartPod() *Daemon {
 	return r.f.StartDaemonWith(DaemonSpec{Config: []string{string(config), "listen: 127.0.0.1:0"}, Kubeconfig: kubeconfig})
 }
 
-// Exec is kubectl exec: it runs pinwatch with the files and the rights of a replica.
+// Exec is kubectl exec: it runs pinwatch with the files, the variables and the rights of a replica.
 func (r *Release) Exec(args ...string) Result { return r.exec(r.Pod(), args) }
 
 func (r *Release) exec(spec corev1.PodSpec, args []string) Result {
 	root, kubeconfig := r.admit(spec)
-	args = slices.Clone(args)
-	for i, arg := range args {
-		if filepath.IsAbs(arg) {
-			args[i] = filepath.Join(root, arg)
+	rooted := func(word string) string {
+		if filepath.IsAbs(word) {
+			return filepath.Join(root, word)
 		}
+		return word
 	}
-	return Command{Args: args, Env: []string{"KUBECONFIG=" + kubeconfig}}.Run(r.f.t)
+	command := Command{Env: []string{"KUBECONFIG=" + kubeconfig}}
+	for _, arg := range args {
+		command.Args = append(command.Args, rooted(arg))
+	}
+	for _, variable := range spec.Containers[0].Env {
+		command.Env = append(command.Env, variable.Name+"="+rooted(variable.Value))
+	}
+	return command.Run(r.f.t)
 }
 
 // admit has the API server judge a pod, and writes its volumes below a new root folder.

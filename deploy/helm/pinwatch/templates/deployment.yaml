@@ -26,7 +26,9 @@ spec:
           labelSelector:
             matchLabels: {{- include "pinwatch.selector" . | nindent 14 }}
       {{- $args := list "run" "--config" "/etc/pinwatch/config.yaml" }}
-      {{- include "pinwatch.pod" (dict "root" . "config" .Values.config "configMap" "pinwatch" "args" $args "env" .Values.extraEnv) | nindent 6 }}
+      {{- /* For the commands that kubectl exec runs. */}}
+      {{- $env := list (dict "name" "PINWATCH_CONFIG" "value" "/etc/pinwatch/config.yaml") (dict "name" "PINWATCH_POD_NAMESPACE" "value" .Release.Namespace) }}
+      {{- include "pinwatch.pod" (dict "root" . "config" .Values.config "configMap" "pinwatch" "args" $args "env" (concat $env (.Values.extraEnv | default list))) | nindent 6 }}
           ports:
             - name: http
               containerPort: {{ .Values.port }}
