@@ -81,6 +81,8 @@ func (s *scan) isWorthALook(p versionQueue, b temporal.Backlog) bool {
 
 // outageAt returns the queue as an outage if nobody has served it for the grace period, and work has waited that long or has been lost.
 // Backlog is that of the version's work.
+// The grace period counts from when the queue was last served, so that the restart of a worker which is behind is no finding.
+// The signs of that are a poll, a heartbeat, a task that was just taken, an earlier scan, and failing those some runs' histories.
 func (s *scan) outageAt(ctx context.Context, p versionQueue, backlog temporal.Backlog, r routing) (outage, error) {
 	queue, err := s.observer.Queue(ctx, p.queue)
 	if err != nil {

@@ -84,6 +84,17 @@ type scan struct {
 	leads  map[incident.Queue]lead
 }
 
+// run takes these steps, so calls grow with versions and queues, and never with healthy runs:
+//
+//  1. List the deployments, for their current and ramping versions.
+//  2. List pinned runs a page at a time, leaving out the versions that are already known.
+//  3. Describe each version with its backlogs. For a healthy one that is all.
+//  4. Where a backlog is old, a run was lost or no version serves a queue, look at that queue's workers.
+//  5. For a version that is missing or unserved, count its runs and describe a sample.
+//  6. Look at the runs that are marked as failing, and check that the index can be believed.
+//
+// Visibility lags, and a backlog keeps the tasks of runs that have closed or moved. So those only say
+// where to look, and the described runs decide.
 func (s *scan) run(ctx context.Context) incident.Scan {
 	s.result = incident.Scan{Target: s.target, NamespaceID: s.namespaceID, Started: time.Now()}
 	s.observer = verdict.NewObserver(s.client)

@@ -12,6 +12,8 @@ import (
 )
 
 // A force-delete would hand a version's pending activities to other workers, so a version that has any is kept.
+// So is one whose runs cannot be listed or described. If the count itself fails, the version is kept only if
+// a run was seen to have one, or if its activity queues have tasks waiting or cannot be read.
 
 // errStillPolled stands in for Temporal's refusal, where asking for that would first take many descriptions.
 var errStillPolled = errors.New("workers still poll for the version")

@@ -2,6 +2,8 @@ package deletion
 
 // Survivors are workers that outlive the TWD's own, and poll as a version that got new work: a plain
 // Deployment's, or another cluster's. The routing is put back for them, unless other workers serve the queues.
+// If they stop within the poller timeout, the routing is cleared again and the teardown finishes. If they stay,
+// or someone changes that routing, it ends as InUse with the routing in place.
 type Survivors struct {
 	// Known is false while the listed pollers may be those of the TWD's own pods.
 	Known bool

@@ -26,6 +26,7 @@ type connection struct {
 
 // dialer keeps a pool's connections. A client holds one at a time, and changes it when its
 // credentials change or the connection stops answering.
+// A proxy's limit on the streams of one connection applies to all the clients that share it.
 type dialer struct {
 	mu sync.Mutex
 	// usable lacks the connections that broke.

@@ -11,6 +11,8 @@ import (
 
 // A version is a system workflow, which continues as new each time that the server checks its
 // drainage. So an index that takes no writes goes on listing a run of it that has closed.
+// By default that check comes every 3 minutes. A namespace with no draining version has no such witness: there
+// a frozen index reads as clean until a routing changes, a deployment appears, or a described run closes.
 
 // indexWrites compares what the index is known to have taken with what the server is known to have written. All times are the server's.
 type indexWrites struct {

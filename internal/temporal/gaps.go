@@ -22,6 +22,9 @@ const maxGapBounds = 300
 // it is above one and below the next. But only in the store's own order are the ranges free of
 // the given values. That order is unknown, so the condition is given once for each common
 // one that differs, and the store's planner takes the narrowest.
+//
+// The store still reads the runs of the values beyond maxGapBounds. With very many open runs, and very many
+// closed runs of other values, it also reads the index entries of one of those two sets.
 func gaps(attribute string, values []string) string {
 	bounds := slices.Clone(values[:min(len(values), maxGapBounds)])
 	var conditions []string

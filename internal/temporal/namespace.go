@@ -17,6 +17,7 @@ type namespace struct {
 	reportsProblems bool
 	takesHeartbeats bool
 	// forgetsPollers says that it stops listing a worker as soon as that shuts down.
+	// A server does so from 1.33, or with frontend.enableCancelWorkerPollsOnShutdown.
 	forgetsPollers bool
 	described      time.Time
 }

@@ -12,6 +12,7 @@ import (
 
 // Temporal keeps no record of when a queue was last served, nor of the tasks that timed out on it.
 // This file reads both from the histories of a few runs.
+// So it can miss that a queue was served lately, and lost activities are counted only among those runs.
 
 const (
 	// pastRuns is how many open runs are read, and how many closed ones.

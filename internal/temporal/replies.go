@@ -46,6 +46,7 @@ type sizedCall func(rows int, limit grpc.CallOption) (bytes, got int, err error)
 
 // fit makes a call for as many of the wanted rows as fit in a reply, and again
 // for fewer if the reply is too large.
+// The refused call counts as an error in the metrics, but does not pause the target.
 func (c *Client) fit(ctx context.Context, method string, size *rowSize, want int, call sizedCall) error {
 	try := func(rows, limit int) error {
 		bytes, got, err := call(rows, grpc.MaxCallRecvMsgSize(limit))

@@ -24,6 +24,7 @@ type rest struct {
 	heap, resident float64
 }
 
+// benchChurn installs and uninstalls TWDs with nothing pinned, and compares the daemon at rest after the first few and at the end.
 func benchChurn(b *bench) {
 	length := b.duration(30 * time.Minute)
 	f := harness.New(b)

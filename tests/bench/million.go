@@ -99,6 +99,8 @@ func (b *bench) timeScan(ns *harness.Namespace) time.Duration {
 
 // raceFloor compares a scan with what no ordering of its calls could save: the program's start, and the
 // server's time to answer those calls when all are sent at once on an open connection.
+// Most of that is the descriptions, each a query to a system workflow. None can be left out: only a
+// version's own says reliably that it exists, and has its backlog.
 func (b *bench) raceFloor(ns *harness.Namespace, name string) {
 	proxy := harness.NewTemporalProxy(b, harness.ProxySpec{})
 	b.checkScan(scanCommand(proxy.Address, ns).Run(b), fewStranded)

@@ -54,6 +54,8 @@ func (b *bench) checkScan(result harness.Result, want int) (listed int) {
 	return len(ids)
 }
 
+// benchScan counts a scan's calls, with the healthy runs interleaved and grouped by version, and races it against a script.
+// The runs are pinned by an override and start with a delay, so they need no workers.
 func benchScan(b *bench) {
 	for _, order := range []string{"interleaved", "grouped"} {
 		for _, runs := range []int{1_000, 10_000} {
@@ -149,6 +151,7 @@ func (b *bench) script(ns *harness.Namespace) (took time.Duration) {
 	return took
 }
 
+// benchStranded compares a scan's peak memory with few and with many stranded runs, and shows that --all streams them.
 func benchStranded(b *bench) {
 	many := b.size(10_000)
 	small, large := harness.NewNamespace(b), harness.NewNamespace(b)

@@ -60,6 +60,9 @@ var serverLimits = []struct {
 	{"deployment writes", harness.Writes, 10},
 }
 
+// benchMass deletes many TWDs together, first alone and then beside some on a target that never answers.
+// The rate limit sets the time: each TWD takes four writes, at five a second.
+// The server must count draining versions at its default pace. At the tests' 5 s, hundreds of them saturate it.
 func benchMass(b *bench) {
 	count, unreachable := b.size(200), b.size(20)
 	alone := b.deleteAtOnce(count, 0)
