@@ -67,6 +67,8 @@ guard:
 # upgrade takes away the right to do so. Plain `helm template` leaves it out.
 releaseHook:
   enabled: true
+  # An uninstall fails if the image has not started in this time.
+  startSeconds: 30
 
 serviceMonitor:
   enabled: false

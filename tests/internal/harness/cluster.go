@@ -31,6 +31,7 @@ type Cluster struct {
 	Dynamic    dynamic.Interface
 
 	workloads bool // whether it runs workloadControllers too
+	jobs      bool // whether it runs the Job controller too
 	// serviceIP is where pods reach the API server of a cluster with a real node. Any other has none.
 	serviceIP net.IP
 
@@ -70,6 +71,13 @@ func NewCluster(t T, kinds ...Kind) *Cluster {
 	t.Cleanup(c.stop)
 	must(t, err, "start Kubernetes")
 	return c
+}
+
+// RunJobs starts the real Job controller in a cluster from NewCluster. With no kubelet, no Job's pod starts.
+func (c *Cluster) RunJobs(t T) {
+	t.Helper()
+	c.jobs = true
+	must(t, c.restartManager(), "start the Job controller")
 }
 
 // startCluster returns a cluster that can be stopped, even with an error.
@@ -189,6 +197,8 @@ func (c *Cluster) restartManager() error {
 		args = append(args, "--service-account-private-key-file=tls.key", "--root-ca-file=ca.crt", "--flex-volume-plugin-dir=volume-plugins")
 	case c.workloads:
 		args = append(args, "--controllers=garbagecollector,namespace,"+workloadControllers)
+	case c.jobs:
+		args = append(args, "--controllers=garbagecollector,namespace,job")
 	default:
 		args = append(args, "--controllers=garbagecollector,namespace")
 	}

@@ -113,6 +113,11 @@ containers:
       {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 6 }}{{ end }}
 {{- end }}
 
+{{/* Not empty if the cluster serves the kind of worker controller v1.5, on which pinwatch puts finalizers. */}}
+{{- define "pinwatch.oldKindServed" -}}
+{{- if .Capabilities.APIVersions.Has "temporal.io/v1alpha1/TemporalWorkerDeployment" }}true{{ end }}
+{{- end }}
+
 {{/* Not empty if pinwatch takes the worker controller's deletions over. */}}
 {{- define "pinwatch.takesOver" -}}
 {{- $lifeboat := .Values.config.lifeboat | default dict }}

@@ -20,10 +20,30 @@ metadata:
   labels: {{- include "pinwatch.labels" .root | nindent 4 }}
   annotations:
     helm.sh/hook: {{ .event }}
-    helm.sh/hook-weight: "-1"
+    helm.sh/hook-weight: "-2"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 data:
   config.yaml: | {{- toYaml $config | nindent 4 }}
+{{- $pod := dict "root" .root "config" $config "configMap" $name "env" $env }}
+{{- if eq .event "pre-delete" }}
+---
+# A pod that cannot start has no log, and would hold the next Job until its long deadline.
+# Helm prints nothing of a failed Job but its name, so that says what to do.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pinwatch-image-cannot-start-rollback-or-uninstall-with-no-hooks
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- include "pinwatch.labels" .root | nindent 4 }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: {{ .root.Values.releaseHook.startSeconds | default 30 }}
+  template: {{- include "pinwatch.hookPod" (merge (dict "args" (list "version")) $pod) | nindent 4 }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -37,15 +57,18 @@ metadata:
 spec:
   backoffLimit: 2
   activeDeadlineSeconds: 280
-  template:
-    metadata:
-      labels: {{- merge (dict "app.kubernetes.io/component" "release") (include "pinwatch.labels" .root | fromYaml) .root.Values.podLabels | toYaml | nindent 8 }}
-      {{- with .root.Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
-    spec:
-      restartPolicy: Never
-      {{- include "pinwatch.pod" (dict "root" .root "config" $config "configMap" $name "args" $args "env" $env) | nindent 6 }}
+  template: {{- include "pinwatch.hookPod" (merge (dict "args" $args) $pod) | nindent 4 }}
+{{- end }}
+
+{{- define "pinwatch.hookPod" -}}
+metadata:
+  labels: {{- merge (dict "app.kubernetes.io/component" "release") (include "pinwatch.labels" .root | fromYaml) .root.Values.podLabels | toYaml | nindent 4 }}
+  {{- with .root.Values.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  restartPolicy: Never
+  {{- include "pinwatch.pod" . | nindent 2 }}
 {{- end }}
 
 {{- /*
@@ -55,8 +78,14 @@ rendered only where Helm has a cluster: there a listing has a kind even if it is
 {{- if and .Values.releaseHook.enabled (lookup "v1" "ConfigMap" .Release.Namespace "") }}
   {{- $watched := .Values.config.kubernetes.namespaces | default list }}
   {{- $enforce := eq .Values.config.teardown.mode "enforce" }}
-  {{- /* A rollback runs the hooks of the revision that it goes back to. */}}
-  {{- include "pinwatch.releaseHook" (dict "root" . "event" ($enforce | ternary "pre-delete" "pre-rollback") "watched" $watched) }}
+  {{- /* With only the newer kind and no lifeboat, pinwatch holds nothing. With neither kind, an old controller may yet come. */}}
+  {{- $onlyNewKind := and (.Capabilities.APIVersions.Has "temporal.io/v1alpha1/WorkerDeployment") (not (include "pinwatch.oldKindServed" .)) }}
+  {{- if not $enforce }}
+    {{- /* A rollback runs the hooks of the revision that it goes back to. */}}
+    {{- include "pinwatch.releaseHook" (dict "root" . "event" "pre-rollback" "watched" $watched) }}
+  {{- else if or (not $onlyNewKind) (.Values.config.lifeboat).enabled }}
+    {{- include "pinwatch.releaseHook" (dict "root" . "event" "pre-delete" "watched" $watched) }}
+  {{- end }}
 
   {{- $running := dict }}
   {{- if .Release.IsUpgrade }}
