@@ -245,7 +245,9 @@ func TestCheckAdvisesFromTheStateOfTheVersion(t *testing.T) {
 	ns.StartPinned(v1, 1)
 	check := func() string { return ns.Pinwatch(append([]string{"check"}, v1.Flags()...)...).Stdout }
 
-	assert.Contains(t, check(), "Nothing is wrong yet")
+	blocked := check()
+	assert.Contains(t, blocked, "Not safe to delete: 1 open run is pinned to this version")
+	assert.NotContains(t, blocked, "Nothing is wrong")
 
 	next := ns.StartCurrent(v2)
 	worker.Stop()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,6 +38,16 @@ func gatedChart(t *testing.T, f *harness.Fixture) string {
 	require.NoError(t, os.CopyFS(chart, os.DirFS(filepath.Join(harness.Root(t), "tests", "testdata", "worker-chart"))))
 	require.NoError(t, os.CopyFS(filepath.Join(chart, "templates"), os.DirFS(filepath.Join(harness.Root(t), "deploy", "hook"))))
 	return chart
+}
+
+// pasteHelmRollback gives a shell the helm rollback in a message, which may be quoted.
+func pasteHelmRollback(t *testing.T, f *harness.Fixture, message string) {
+	line := regexp.MustCompile(`helm rollback [^"\n]*`).FindString(message)
+	require.NotEmpty(t, line, message)
+	result := harness.Command{Path: "/bin/sh", Args: []string{"-c", line}, Env: []string{
+		"KUBECONFIG=" + f.Cluster.Kubeconfig, "PATH=" + filepath.Dir(harness.Tool(t, "helm")),
+	}}.Run(t)
+	require.Zero(t, result.Code, result)
 }
 
 func TestHookTrustsTheAuthoritiesThatTheControllerDoes(t *testing.T) {
@@ -100,14 +111,15 @@ func TestHookStopsHelmUninstallWithNothingDeletedUntilTheRunsHaveEnded(t *testin
 	}
 
 	succeed(append([]string{"install"}, release...)...)
-	assert.Contains(t, refused(1).Stderr, "Temporal has no "+twd.Deployment, "no worker has ever registered")
+	assert.Regexp(t, "(?s)Temporal has no "+twd.Deployment+".*helm rollback", refused(1).Stderr, "no worker has ever registered")
 	succeed("uninstall", "crawler", "--no-hooks")
 	twd.WaitGone()
 
 	succeed(append([]string{"install"}, release...)...)
 	f.Temporal.StartCurrent(twd.Version("v1"))
 	runs := f.Temporal.StartPinned(twd.Version("v1"), 2)
-	assert.Contains(t, refused(2).Stdout, runs[0].WorkflowID)
+	blocked := refused(2)
+	assert.Contains(t, blocked.Stdout, runs[0].WorkflowID)
 	jobs := f.Cluster.Client.BatchV1().Jobs(f.Namespace)
 	job, err := jobs.Get(harness.Context(), "crawler-pinwatch-gate", metav1.GetOptions{})
 	require.NoError(t, err, "the Job stays, for its log")
@@ -117,10 +129,10 @@ func TestHookStopsHelmUninstallWithNothingDeletedUntilTheRunsHaveEnded(t *testin
 	assert.Contains(t, succeed("status", "crawler"), "STATUS: uninstalling")
 	upgrade, _ := f.Helm(append([]string{"upgrade"}, release...)...)
 	assert.Contains(t, upgrade.Stderr, "has no deployed releases")
-	succeed("rollback", "crawler", "1")
+	pasteHelmRollback(t, f, blocked.Stderr)
 	assert.Contains(t, succeed(append([]string{"upgrade"}, release...)...), "STATUS: deployed")
 
-	refused(2)
+	assert.Contains(t, refused(2).Stderr, "helm rollback --namespace "+f.Namespace+" crawler 3\n")
 	f.Temporal.Complete(runs...)
 	succeed("uninstall", "crawler")
 	for _, o := range objects {

@@ -92,7 +92,26 @@ func TestGuardDeniesPeopleButNotKubernetesItself(t *testing.T) {
 		assert.Zero(t, result.Code, "%s: %s", name, result)
 	}
 
+	// The release's second revision is the one to go back to.
+	chart := f.WorkerChart(harness.WorkerDeploymentKind, f.Temporal.Address, "")
+	chart.Install()
+	helm := func(args ...string) harness.Result {
+		return f.Cluster.Run(t, "helm", append(args, "--namespace", f.Namespace)...)
+	}
+	upgrade := []string{"upgrade", "crawler", filepath.Join(harness.Root(t), "tests", "testdata", "worker-chart"), "--reuse-values", "--set", "apiKey=second"}
+	require.Zero(t, helm(upgrade...).Code)
+	chart.TWD.Annotate(guardCount, "6")
+	key := f.Object(harness.SecretKind, "temporal-key")
+	refusal = helm("uninstall", "crawler")
+	require.Equal(t, 1, refusal.Code, refusal)
+	assert.Contains(t, helm("status", "crawler").Stdout, "STATUS: uninstalling")
+	assert.False(t, key.Exists())
+	pasteHelmRollback(t, f, refusal.Stderr)
+	assert.True(t, key.Exists() && chart.TWD.Connection.Exists())
+	assert.Contains(t, helm(upgrade...).Stdout, "STATUS: deployed")
+
 	assert.Equal(t, 1, tryDelete(t, f, guarded).Code)
+	assert.NotContains(t, tryDelete(t, f, guarded).Stderr, "helm")
 	f.NamespaceObject().Delete()
 	f.NamespaceObject().WaitGone()
 }

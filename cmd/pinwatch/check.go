@@ -31,7 +31,10 @@ needs a queue which only it serves, or an activity under way on its workers. It
 is a gate for a pipeline or a Helm pre-delete hook.
 
 Exits 0 if it would not, which takes at least five seconds to be sure of. Exits 2
-if it would, and 1 if that could not be established or the name is unknown.`,
+if it would, and 1 if that could not be established or the name is unknown.
+
+It also names a revived Deployment that is no longer needed, which would hang an
+uninstall. That does not change the exit code.`,
 		Example: `  pinwatch check -n payments prod/crawler && helm uninstall crawler`,
 		Args:    standsFor("deployment-name"),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
@@ -73,9 +76,12 @@ func (c *checkFlags) run(cmd *cobra.Command) error {
 		cmd.PrintErrln("pinwatch: describing each open run that may have an activity on these workers; --visibility-rps speeds that up, and --max-runs cuts it short")
 	}
 	checked := detector.Check(ctx, client, c.version.Version, c.options)
-	result := scanned{client: client, Scan: checked.Scan, notChecked: checked.NotChecked, schedules: checked.Schedules}
+	result := scanned{client: client, gate: true, Scan: checked.Scan, notChecked: checked.NotChecked, schedules: checked.Schedules}
 	if !checked.Exists {
 		result.Err = c.unknown(ctx, cmd, client, checked.Scan, name)
+	}
+	if checked.Exists && result.Err == nil {
+		result.unneeded = c.unneededRevivals(ctx, cmd, client, checked.Findings)
 	}
 	clean := "No open workflow is pinned to " + name
 	if c.options.Strict {

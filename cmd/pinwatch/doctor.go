@@ -23,6 +23,7 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Test the CRDs, rights, targets and sinks that a configuration needs, and say how
 to fix what is wrong. It exits 1 if a check fails, and 0 if there are only warnings.
 With the lifeboat on, it also says which versions could not get one, and why.
+It names each revived Deployment, and says whether that is still needed.
 
 It tests the rights and the network of whoever runs it, so run it in the daemon's
 pod. It writes nothing to Temporal, and so does not test the right to.`,

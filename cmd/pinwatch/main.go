@@ -30,15 +30,18 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal kills.
 	err := newRootCommand().ExecuteContext(ctx)
-	switch {
-	case errors.Is(err, errFindings):
-		os.Exit(exitFindings)
-	case err != nil:
+	if err == nil {
+		return
+	}
+	code := exitFindings
+	if !errors.Is(err, errFindings) {
+		code = exitError
 		for line := range strings.SplitSeq("pinwatch: "+strings.TrimSpace(err.Error()), "\n") {
 			fmt.Fprintln(os.Stderr, text.Terminal(strings.ReplaceAll(line, "\t", "  ")))
 		}
-		os.Exit(exitError)
 	}
+	printHelmRepair(os.Stderr)
+	os.Exit(code)
 }
 
 func newRootCommand() *cobra.Command {

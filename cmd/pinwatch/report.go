@@ -14,6 +14,7 @@ import (
 	"github.com/pinwatch/pinwatch/detector"
 	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/temporal"
 )
 
@@ -25,6 +26,9 @@ type scanned struct {
 	notChecked []string
 	// schedules are the unpaused Schedules of a check's QueueAtRisk finding.
 	schedules []string
+	// gate marks the result of a check, and unneeded holds the revived Deployments that it found could go.
+	gate     bool
+	unneeded []revive.Revived
 }
 
 // schedulesOf returns the unpaused Schedules that are part of a finding.
@@ -36,7 +40,11 @@ func (s *scanned) schedulesOf(f incident.Finding) []string {
 }
 
 func (s *scanned) advice(f incident.Finding, to reader) advice.Plan {
-	plan := advice.For(f, advice.Wording{Flags: to.flags})
+	advise := advice.For
+	if s.gate {
+		advise = advice.ForGate
+	}
+	plan := advise(f, advice.Wording{Flags: to.flags})
 	for _, id := range s.schedulesOf(f) {
 		plan.Commands = append(plan.Commands, to.server(f.Target).PauseSchedule(id))
 	}
@@ -144,7 +152,9 @@ func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, to r
 		}
 	}
 	failures, gaps := []errorJSON{}, []notCheckedJSON{}
+	var unneeded []revive.Revived
 	for _, s := range scans {
+		unneeded = append(unneeded, s.unneeded...)
 		if len(s.notChecked) > 0 {
 			gaps = append(gaps, notCheckedJSON{s.Target, s.notChecked})
 		}
@@ -152,9 +162,17 @@ func printReportJSON(ctx context.Context, w *bufio.Writer, scans []scanned, to r
 			failures = append(failures, errorJSON{s.Target, explainStop(ctx, s.Err).Error()})
 		}
 	}
+	fmt.Fprintf(w, "%s],\n", closingIndent(findings, "  "))
+	if len(unneeded) > 0 {
+		body, err := indentedJSON(unneeded, "  ")
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(w, "  \"unneeded_revivals\": %s,\n", body)
+	}
 	body, err := indentedJSON(failures, "  ")
 	notChecked, gapsErr := indentedJSON(gaps, "  ")
-	fmt.Fprintf(w, "%s],\n  \"errors\": %s,\n  \"not_checked\": %s,\n  \"complete\": %t\n}\n", closingIndent(findings, "  "), body, notChecked, len(failures) == 0)
+	fmt.Fprintf(w, "  \"errors\": %s,\n  \"not_checked\": %s,\n  \"complete\": %t\n}\n", body, notChecked, len(failures) == 0)
 	return errors.Join(err, gapsErr)
 }
 

@@ -43,6 +43,7 @@ func printReportText(w io.Writer, scans []scanned, to reader, runs func(*scanned
 		} else if s.ReplayUnchecked != "" {
 			fmt.Fprintf(w, "\nNot looked at in namespace %s: %s.\n", text.Terminal(s.Target.Namespace), replayNotChecked(s.Scan))
 		}
+		printUnneededRevivals(w, s.unneeded)
 	}
 }
 

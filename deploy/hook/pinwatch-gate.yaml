@@ -79,12 +79,15 @@ spec:
             {{- range $gate.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with $gate.apiKeySecretRef }}
           env:
+            # For the helm rollback that it prints when it fails.
+            - {name: PINWATCH_HELM_RELEASE, value: {{ printf "%s/%s" .Release.Namespace .Release.Name | quote }}}
+            - {name: PINWATCH_HELM_REVISION, value: {{ quote .Release.Revision }}}
+            {{- with $gate.apiKeySecretRef }}
             - name: TEMPORAL_API_KEY
               valueFrom:
                 secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
-          {{- end }}
+            {{- end }}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
             limits: {memory: 256Mi}

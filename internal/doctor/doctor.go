@@ -11,6 +11,8 @@ import (
 
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/kube"
+	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/temporal"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -31,6 +33,7 @@ const (
 	areaObjects  = "objects"
 	areaLifeboat = "lifeboat"
 	areaTargets  = "targets"
+	areaRevived  = "revived"
 	areaSinks    = "sinks"
 )
 
@@ -71,7 +74,10 @@ func (d Doctor) Run(ctx context.Context) Report {
 		}
 		checks = slices.Concat(checks, objects, d.lifeboats(ctx, found))
 	}
-	checks = slices.Concat(checks, d.targets(ctx, found), d.sinks(ctx))
+	pool := temporal.NewPool(temporal.Options{VisibilityRPS: d.Config.Temporal.VisibilityRPS, CallTimeout: d.Config.Temporal.CallTimeout})
+	registry := targets.New(d.Config, d.Cluster.Typed, pool, targets.Hooks{})
+	defer registry.Close()
+	checks = slices.Concat(checks, checkTargets(ctx, found, registry), d.revived(ctx, found, registry), d.sinks(ctx))
 	return Report{Checks: checks, Healthy: !slices.ContainsFunc(checks, func(c Check) bool { return c.Status == Failed })}
 }
 

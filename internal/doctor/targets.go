@@ -29,11 +29,7 @@ type access struct {
 // maxCompared bounds the deployments of a target that are compared with the visibility index.
 const maxCompared = 10
 
-func (d Doctor) targets(ctx context.Context, found discovered) []Check {
-	pool := temporal.NewPool(temporal.Options{VisibilityRPS: d.Config.Temporal.VisibilityRPS, CallTimeout: d.Config.Temporal.CallTimeout})
-	registry := targets.New(d.Config, d.Cluster.Typed, pool, targets.Hooks{})
-	defer registry.Close()
-
+func checkTargets(ctx context.Context, found discovered, registry *targets.Registry) []Check {
 	var all []*access
 	seen := map[*temporal.Client]*access{}
 	add := func(client *temporal.Client, origin string, remembered bool) *access {

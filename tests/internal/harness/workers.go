@@ -35,6 +35,7 @@ type WorkerSpec struct {
 	Sessions                 bool          // serve OpenSession
 	Pollers                  int           // on each queue; default 1
 	ActivitySlots            int           // default: the SDK's
+	Host                     string        // put this in its identity, as the SDK does a pod's name
 
 	identity string
 }
@@ -142,6 +143,9 @@ func (n *Namespace) startWorker(spec WorkerSpec) (*Worker, error) {
 func sdkWorker(c client.Client, spec WorkerSpec, kind enumspb.TaskQueueType, queue string) worker.Worker {
 	pollers := worker.NewPollerBehaviorSimpleMaximum(worker.PollerBehaviorSimpleMaximumOptions{MaximumNumberOfPollers: max(1, spec.Pollers)})
 	spec.identity = uniqueName("worker")
+	if spec.Host != "" {
+		spec.identity = "1@" + spec.Host + "@" + spec.identity
+	}
 	options := worker.Options{
 		Identity:                           spec.identity,
 		WorkflowTaskPollerBehavior:         pollers,

@@ -43,15 +43,36 @@ spec:
         oldObject.metadata.namespace + '/' + oldObject.metadata.name + ' has ' +
         oldObject.metadata.annotations['pinwatch.dev/open-pinned-runs'] +
         ' open pinned workflow run(s), which its deletion can strand. '
+    {{- if $.Values.guard.deny }}
+    - name: override
+      expression: >-
+        'kubectl annotate -n ' + oldObject.metadata.namespace + ' ' + request.resource.resource + '.temporal.io ' +
+        oldObject.metadata.name + ' pinwatch.dev/allow-delete=true'
+    # Helm's flags for the object's release. Anyone can write the annotations, so only plain names count.
+    - name: release
+      expression: >-
+        '-n ' + oldObject.metadata.annotations[?'meta.helm.sh/release-namespace'].orValue('') +
+        ' ' + oldObject.metadata.annotations[?'meta.helm.sh/release-name'].orValue('')
+    - name: byHelm
+      expression: variables.release.matches('^-n [a-z0-9][a-z0-9-]{0,62} [a-z0-9][a-z0-9.-]{0,52}$')
+    - name: refusal
+      expression: >-
+        variables.risk + 'Let them finish or move them first' + (!variables.byHelm ? '. To delete it anyway: ' + variables.override :
+        ' (to delete it anyway: ' + variables.override + '). If this stopped helm uninstall, the rest of the release is deleted already. ' +
+        'Restore it now: helm rollback ' + variables.release + ' $(helm get all ' + variables.release + " --template '{{ "{{.Release.Version}}" }}')")
+    {{- end }}
   validations:
     {{- if eq $action "Deny" }}
     # Some distributions run the namespace controller under a name of their own.
     - expression: has(namespaceObject.metadata.deletionTimestamp)
       reason: Forbidden
+      messageExpression: variables.refusal
+    {{- else if $.Values.guard.deny }}
+    # Helm prints a warning, but not the reason for a refusal.
+    - expression: "false"
       messageExpression: >-
-        variables.risk + 'Let them finish or move them first. To delete it anyway: kubectl annotate -n ' +
-        oldObject.metadata.namespace + ' ' + request.resource.resource + '.temporal.io ' +
-        oldObject.metadata.name + ' pinwatch.dev/allow-delete=true'
+        variables.byHelm && oldObject.metadata.annotations[?'pinwatch.dev/allow-delete'].orValue('') != 'true' ?
+        variables.refusal : variables.risk + 'Follow them with pinwatch incidents.'
     {{- else }}
     - expression: "false"
       messageExpression: variables.risk + 'Follow them with pinwatch incidents.'
