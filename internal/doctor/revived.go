@@ -38,7 +38,7 @@ func (d Doctor) revived(ctx context.Context, found discovered, registry *targets
 func checkRevived(ctx context.Context, r revive.Revived, endpoints []incident.Endpoint, registry *targets.Registry) Check {
 	subject := "Deployment " + r.Namespace + "/" + r.Name
 	unknown := func(why string) Check {
-		return Check{areaRevived, subject, Warning, "may still be needed: " + why, "keep it until pinwatch check passes for " + r.Version.String() + ", and that gets no new work"}
+		return Check{areaRevived, subject, Warning, "may still be needed: " + why, "keep it until pinwatch check passes for " + r.String() + ", and that gets no new work"}
 	}
 	i := slices.IndexFunc(endpoints, func(e incident.Endpoint) bool { return e.K8sNamespace == r.Namespace && r.Polls(e.Target) })
 	if i < 0 {
