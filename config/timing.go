@@ -63,6 +63,8 @@ type Timing struct {
 	UnwatchedGrace time.Duration
 	// CachePoll is how often state that is in memory is looked at for changes (1 s).
 	CachePoll time.Duration
+	// Reinstall is how long the worker controller gets to make a reinstall's Deployments, before people hear what it has not brought back (30 s).
+	Reinstall time.Duration
 	// AdviceRefresh is how often the cluster is read for the advice about a TWD that is not Terminating (1 min).
 	AdviceRefresh time.Duration
 }
@@ -92,6 +94,7 @@ func (c Config) Timing() Timing {
 		KindDiscovery:  min(retry, 5*time.Second),
 		UnwatchedGrace: 6 * retry,
 		CachePoll:      min(retry, time.Second),
+		Reinstall:      min(max(3*retry, 5*time.Second), 30*time.Second),
 		AdviceRefresh:  6 * retry,
 	}
 }

@@ -38,6 +38,10 @@ type Message struct {
 	Key string
 	// Group is shared by messages that are likely to fail together, as those of one channel are.
 	Group string
+	// Refresh names the incidents whose deployment is to be read again first. The message is then planned anew.
+	Refresh []string
+	// NoCall says that Send only notes changes which nobody needs to hear.
+	NoCall bool
 	// Send makes the call, and returns the new deliveries by incident ID.
 	Send func(context.Context) (map[string]incident.Delivery, error)
 }

@@ -53,6 +53,8 @@ type reporter interface {
 	Record(context.Context, incident.Audit) error
 	LogBlocked() bool
 	Raise(context.Context, incident.Finding)
+	// Counting says that more of a deployment's builds may be raised, until done is called.
+	Counting(incident.DeploymentRef) (done func())
 	Resolve(ctx context.Context, incidentID string)
 	OpenOfKind(incident.Kind) []incident.Finding
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)

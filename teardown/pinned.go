@@ -82,6 +82,7 @@ func (j *job) isAlias(ctx context.Context, ref incident.DeploymentRef) bool {
 func (j *job) checkDeployment(ctx context.Context, ref incident.DeploymentRef, event incident.Event) (int64, error) {
 	callCtx, cancel := j.bounded(ctx)
 	defer cancel()
+	defer j.e.o.Reporter.Counting(ref)()
 	client := j.reader(ref)
 	var total int64
 	var errs []error

@@ -197,6 +197,7 @@ func (j *job) deleteVersions(ctx context.Context) error {
 	}
 	j.rec.Drained = true
 	return j.change(ctx, func(callCtx context.Context) error {
+		defer j.e.o.Reporter.Counting(j.rec.DeploymentRef)()
 		var errs []error
 		polled, kept, counted := false, false, true
 		count, activities := j.counter(ctx, callCtx, incident.EventStranded), activityCheck{job: j}

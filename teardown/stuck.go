@@ -117,10 +117,10 @@ func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy
 		return "pinwatch is in observe mode, but still has a finalizer or the manager identity from enforce mode.",
 			[]incident.Command{advice.ReleaseAll(j.e.o.StateNamespace)}
 	case j.facts().AwaitsPromotion() && j.seen.Temporal.Known && !j.rec.MayManage:
-		return "The TWD is back, but no version was made current again, so new work goes to unversioned workers.",
+		return "The WorkerDeployment is back, but no version was made current again, so new work goes to unversioned workers.",
 			[]incident.Command{j.promotion(ctx)}
 	case j.problem != nil && j.facts().Overdue():
-		return "pinwatch cannot release the TWD: " + j.problem.Error(), []incident.Command{
+		return "pinwatch cannot release the WorkerDeployment: " + j.problem.Error(), []incident.Command{
 			advice.ReleaseNamespace(j.e.o.StateNamespace, object.Namespace),
 		}
 	case j.problem != nil:
@@ -140,7 +140,7 @@ func (j *job) diagnose(ctx context.Context, o obstruction) (cause string, remedy
 	case o.cause != "":
 		return o.cause, append([]incident.Command{inspect}, o.remedy...)
 	case j.twd != nil:
-		return fmt.Sprintf("The TWD is still held by %s.", strings.Join(j.twd.Finalizers, ", ")),
+		return fmt.Sprintf("The WorkerDeployment is still held by %s.", strings.Join(j.twd.Finalizers, ", ")),
 			[]incident.Command{inspect, {Purpose: "Check that the controller behind each finalizer is running, and read its log"}}
 	default:
 		return "The teardown has not ended.", []incident.Command{{Purpose: "Read pinwatch's log for this deployment"}}
@@ -168,5 +168,5 @@ func (j *job) promotion(ctx context.Context) incident.Command {
 			return advice.Server{Target: j.rec.Target}.MakeCurrent(j.version(build))
 		}
 	}
-	return incident.Command{Purpose: "See why the TWD has no workers that poll: read its status, and check that its pods run"}
+	return incident.Command{Purpose: "See why the WorkerDeployment has no workers that poll: read its status, and check that its pods run"}
 }

@@ -35,11 +35,10 @@ func TestReinstallIsNotCalledSafeUntilTheWholeReleaseHasGone(t *testing.T) {
 
 	crawler.Child("v1").Delete()
 
-	slack.WaitMessage("not its whole release", f.Namespace+"/billing")
-	slack.WaitMessage("Resolved", "Do not reinstall until")
+	slack.WaitMessage("not its whole release", "Do not reinstall until", f.Namespace+"/billing")
 	assertNeverSaid(t, slack, "safe to reinstall")
 	billing.Child("v1").Delete()
-	assert.True(t, slack.WaitMessage("It is now safe to reinstall", "2 workflows").ReplyBroadcast)
+	assert.True(t, slack.WaitNotification("It is safe to reinstall", "2 workflows").ReplyBroadcast)
 }
 
 func TestObjectThatWasEditedAndDeletedIsNotCalledGoneWhileItExists(t *testing.T) {

@@ -1,10 +1,8 @@
 package tests
 
 import (
-	"html"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,9 +15,7 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-var codeBlocks = regexp.MustCompile("```((?:pinwatch|kubectl|temporal) .*?)```")
-
-// onCall reads Slack as it comes, and runs each command in it as printed.
+// onCall reads what notifies them in Slack, never an edit, and runs each command in it as printed.
 type onCall struct {
 	t     *testing.T
 	f     *harness.Fixture
@@ -31,10 +27,10 @@ type onCall struct {
 // readUntil runs the commands of the unread messages, and stops after one that is wanted.
 func (o *onCall) readUntil(wanted func(harness.SlackMessage) bool) bool {
 	o.t.Helper()
-	for _, m := range o.slack.Messages()[o.read:] {
+	for _, m := range o.slack.Notifications()[o.read:] {
 		o.read++
-		for _, block := range codeBlocks.FindAllStringSubmatch(m.BlockText(), -1) {
-			o.run(html.UnescapeString(block[1]))
+		for _, line := range m.Commands() {
+			o.run(line)
 		}
 		if wanted(m) {
 			return true
@@ -51,20 +47,17 @@ func (o *onCall) followUntil(texts ...string) (found harness.SlackMessage) {
 	harness.Eventually(o.t, "Slack to notify of "+strings.Join(texts, ", "), func() bool {
 		return o.readUntil(func(m harness.SlackMessage) bool {
 			found = m
-			notifies := m.Method != "chat.update" && (m.ThreadTS == "" || m.ReplyBroadcast)
-			return notifies && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(m.Content(), text) })
+			inChannel := m.ThreadTS == "" || m.ReplyBroadcast
+			return inChannel && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(m.Content(), text) })
 		})
 	})
 	return found
 }
 
-// followUntilSafe reads on until the channel is told to reinstall, by when it must have been told to revive. The
-// edit of the first message can have that command first, and the reply leaves out what has been done by then.
+// followUntilSafe reads on until the channel is told to reinstall, and how to revive.
 func (o *onCall) followUntilSafe() harness.SlackMessage {
 	o.t.Helper()
-	safe := o.followUntil("safe to reinstall")
-	require.True(o.t, o.hasRun("rescue revive"), safe.Content())
-	return safe
+	return o.followUntil("safe to reinstall", "rescue revive")
 }
 
 func (o *onCall) run(line string) {
@@ -85,6 +78,14 @@ func (o *onCall) run(line string) {
 
 func (o *onCall) hasRun(words string) bool {
 	return slices.ContainsFunc(o.ran, func(line string) bool { return strings.Contains(line, words) })
+}
+
+// transcript returns the messages' headlines.
+func transcript(messages []harness.SlackMessage) (text string) {
+	for _, m := range messages {
+		text += m.Text + "\n"
+	}
+	return text
 }
 
 func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
@@ -113,7 +114,11 @@ func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
 			install()
 			runs := ns.StartPinned(twd.RollOut("v1"), 2)
 			runs = append(runs, ns.StartPinned(twd.RollOut("v2"), 1)...)
-			d := f.StartDaemon(slack.Config(), `slack: {mention: "@here"}`)
+			transport := slack.Config()
+			if deletion == harness.ChildrenFirst {
+				transport = slack.WebhookConfig()
+			}
+			d := f.StartDaemon(transport, `slack: {mention: "@here"}`)
 			waitRemembered(t, f, 1)
 			waitTemplates(t, f, 2)
 			if deletion == "" {
@@ -124,21 +129,19 @@ func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
 			helm("uninstall", "crawler")
 
 			if deletion == harness.ChildrenKept {
-				first := person.followUntil("at risk", "runs go on for now", "Do not reinstall yet", "Helm release")
+				first := person.followUntil("3 workflows at risk", "runs go on for now", "Do not reinstall yet", "Start no worker", "Helm release")
 				assert.NotContains(t, first.Text, "stranded")
-				person.followUntil("will not end by itself", "Do not reinstall yet", "crawler-v1 crawler-v2")
+				person.followUntil("will not end by itself", "crawler-v1 crawler-v2")
 			}
-			if deletion != "" {
-				person.followUntil("stranded", "their workers are gone", "Do not reinstall yet", "Start no worker")
-				assert.False(t, person.hasRun("revive"))
+			if deletion == harness.ChildrenFirst {
+				person.followUntil("3 workflows", "Do not reinstall yet", "Start no worker")
 			}
+			assert.False(t, person.hasRun("revive"))
 			safe := person.followUntilSafe()
 			assert.False(t, twd.Exists())
-			assert.NotContains(t, safe.Content(), "AtRisk", "the footer agrees with the headline")
-			harness.Eventually(t, "both builds to be revived", func() bool {
-				person.catchUp()
-				return person.hasRun("--build-id v1") && person.hasRun("--build-id v2")
-			})
+			assert.Regexp(t, "3 workflows stranded", safe.Text)
+			assert.Contains(t, safe.Content(), "chart `worker-1.0.0`, image `worker`")
+			assert.True(t, person.hasRun("--build-id v1") && person.hasRun("--build-id v2"), "one plan revives both builds")
 
 			install()
 			v3 := twd.AddVersion("v3")
@@ -148,20 +151,20 @@ func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
 			for _, line := range d.Events("PinnedExecutionsStranded") {
 				d.WaitEvent("StrandedExecutionsResolved", "incident_id", line.Str("incident_id"))
 			}
-			person.catchUp()
+			harness.Eventually(t, "Slack's commands to delete both revived Deployments", func() bool {
+				person.catchUp()
+				return !f.Object(harness.DeploymentKind, "crawler-v1-revived").Exists() && !f.Object(harness.DeploymentKind, "crawler-v2-revived").Exists()
+			})
 			waitTeardownsClosed(t, f)
 			assert.Nil(t, twd.Get().GetDeletionTimestamp(), "the reinstall is intact")
 			assert.Equal(t, "v3", ns.Routing(twd.Deployment).Current)
 			assert.Equal(t, []string{"v3"}, ns.Complete(ns.StartPinned(v3, 1)...))
 
-			mentions := slices.DeleteFunc(slack.Messages(), func(m harness.SlackMessage) bool {
-				return m.Method == "chat.update" || !strings.Contains(m.Text, "<!here>")
-			})
-			assert.Len(t, mentions, 1)
-			for _, m := range slack.Messages() {
-				if content := m.BlockText(); strings.Contains(content, "What to do") && strings.Contains(content, "TemporalWorkerDeploymentVersion") {
-					assert.Less(t, strings.Index(content, "What to do"), strings.Index(content, "TemporalWorkerDeploymentVersion"))
-				}
+			told := slack.Notifications()
+			assert.LessOrEqual(t, len(told), 6, transcript(told))
+			assert.Equal(t, 1, strings.Count(transcript(told), "<!here>"))
+			if deletion != harness.ChildrenFirst {
+				assert.Len(t, slack.Posts(), 1)
 			}
 			assert.Empty(t, slack.Rejections())
 		})
@@ -204,7 +207,8 @@ func TestDeadlockNamesEveryDeploymentThatPollsAndKeepsItsCountTrue(t *testing.T)
 
 	wd.WaitGone()
 	assert.True(t, neighbour.Child("v1").Exists())
-	slack.WaitMessage("Resolved: A teardown is stuck", "safe to reinstall")
+	slack.WaitMessage("2 workflows stranded", "safe to reinstall")
+	assert.Len(t, slack.Posts(), 1, "the deadlock is part of the deletion's story")
 }
 
 func TestAlertDoesNotAdviseARevivalThatCannotStart(t *testing.T) {
@@ -234,7 +238,7 @@ func TestAlertDoesNotAdviseARevivalThatCannotStart(t *testing.T) {
 	assert.Regexp(t, `^pinwatch: warning: THESE WORKERS CANNOT START: Secret`, revive(f, v1).Stderr)
 
 	f.SetAPIKeySecret("database", "password")
-	slack.WaitMessage("rescue revive")
+	(&onCall{t: t, f: f, slack: slack}).followUntil("rescue revive")
 }
 
 func TestCheckAdvisesFromTheStateOfTheVersion(t *testing.T) {

@@ -45,7 +45,7 @@ func TestIncidentOpensGrowsWorsensResolvesAndReopens(t *testing.T) {
 	r.waitQuiet(d)
 	replies, updates := r.slack.Replies(first.TS), r.slack.Updates(first.TS)
 	require.Len(t, replies, 3)
-	assert.Contains(t, replies[2].Text, "Resolved")
+	assert.Regexp(t, "^✅ Resolved after .* the runs of `v1` have ended or moved.$", replies[2].Text)
 	require.Len(t, updates, 4)
 	assert.Contains(t, updates[3].Text, "Resolved")
 	assert.NotContains(t, updates[3].Content(), "What to do")

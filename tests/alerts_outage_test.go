@@ -145,7 +145,7 @@ func TestTemporalOutageResolvesNothingAndBecomesAnIncident(t *testing.T) {
 	undo()
 	d.WaitEvent("StrandedExecutionsResolved")
 	d.WaitEvent("TargetBlindResolved")
-	assert.Equal(t, blind.TS, r.slack.WaitMessage("After", "Resolved: A Temporal namespace cannot be scanned").ThreadTS)
+	assert.Equal(t, blind.TS, r.slack.WaitNotification("Resolved after", "no longer fail").ThreadTS)
 }
 
 func TestAPIServerOutageResolvesNothingAndDelaysNoAlert(t *testing.T) {
@@ -192,7 +192,7 @@ func TestLedgerThatIsUnreadableAtStartDelaysNoAlertAndIsMergedLater(t *testing.T
 	r.waitStored(2, "log", "slack", "events")
 	r.Temporal.Terminate(runs...)
 	d.WaitEvent("StrandedExecutionsResolved", "revision", 3)
-	assert.Equal(t, second.TS, r.slack.WaitMessage("After", "Resolved").ThreadTS)
+	assert.Equal(t, second.TS, r.slack.WaitNotification("Resolved after").ThreadTS)
 	assert.Len(t, r.slack.Posts(), 2)
 }
 

@@ -29,7 +29,7 @@ func TestSlackChannelThatRefusesHoldsUpNoOtherAndLosesNothing(t *testing.T) {
 	r.slack.WaitMessage("team-c/app")
 	r.slack.WaitCalls(1, bodyHas("read-only"))
 	r.Temporal.Terminate(runs[2])
-	resolution := r.slack.WaitMessage("After", "Resolved", "team-c/app")
+	resolution := r.slack.WaitNotification("Resolved after", "team-c/app")
 	assert.Empty(t, resolution.ThreadTS)
 	assert.Equal(t, harness.SlackChannelID(harness.SlackChannel), resolution.Channel)
 	d.WaitMetric(2, "pinwatch_notifications_pending", "sink", "slack")

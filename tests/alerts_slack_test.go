@@ -26,17 +26,23 @@ func TestSlackTellsOfAForceDeleteInOneThreadThatIsEnoughToActOn(t *testing.T) {
 
 	twd.Uninstall()
 
-	first := r.slack.WaitMessage("2 workflows stranded by a force-delete")
+	first := r.slack.WaitMessage("2 workflows stranded")
 	ui := "https://ui.example/namespaces/" + r.Temporal.Name + "/workflows"
 	flags := fmt.Sprintf(" --address %s --namespace %s --deployment-name %s --build-id v1", r.Temporal.Address, r.Temporal.Name, twd.Deployment)
 	for _, want := range []string{
-		"prod-eu", r.Namespace + "/crawler`, deleted <!date^", "apps/spider", "2 × `Crawl`", "runbook.md#versiondeleted", "Do not reinstall yet",
+		"prod-eu", r.Namespace + "/crawler`", "apps/spider deleted <!date^", "type `Crawl`", "runbook.md#versiondeleted",
 		ui + "/" + runs[0].WorkflowID + "/" + runs[0].RunID, "--state-namespace " + r.StateNamespace,
 	} {
 		assert.Contains(t, first.Content(), want)
 	}
-	safe := r.slack.WaitMessage("It is now safe to reinstall", "rescue revive"+flags)
-	assert.Equal(t, first.TS, safe.ThreadTS)
+	assert.NotContains(t, first.Content(), "CloseTime IS NULL", "the query is behind its link")
+	safe := r.slack.WaitNotification("It is safe to reinstall", "rescue revive"+flags, "image `registry.example.com/")
+	posts := 1
+	if safe.TS != first.TS {
+		assert.Contains(t, first.Content(), "Do not reinstall yet")
+		assert.Equal(t, first.TS, safe.ThreadTS)
+		posts++
+	}
 	assert.NotRegexp(t, "rescue (move|auto-upgrade)", safe.Content(), "no other workers poll")
 	link := regexp.MustCompile(regexp.QuoteMeta(ui) + `\?query=([^|]+)`).FindStringSubmatch(first.Content())
 	require.NotNil(t, link)
@@ -44,10 +50,9 @@ func TestSlackTellsOfAForceDeleteInOneThreadThatIsEnoughToActOn(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 2, r.Temporal.Count(query))
 
-	edit := r.slack.WaitMessage("stranded on a deleted version", "apps/spider", "Blocked now")
-	assert.Equal(t, "chat.update", edit.Method)
+	d.WaitMetric(2, "pinwatch_stranded_executions", "kind", "VersionDeleted")
 	r.waitQuiet(d)
-	assert.Equal(t, 2, r.slack.Count(harness.Method("chat.postMessage")), "the scan's confirmation notifies nobody")
+	assert.Equal(t, posts, r.slack.Count(harness.Method("chat.postMessage")), "the scan's confirmation notifies nobody")
 
 	r.slack.DeleteMessage(first.TS)
 	r.Temporal.Terminate(runs...)

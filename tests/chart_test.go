@@ -103,7 +103,7 @@ func TestChartGrantsOnlyTheRightsThatItsValuesNeed(t *testing.T) {
 	clusterConnections := grant("*", "clusterconnections", "get list watch")
 	const narrow = "config: {teardown: {mode: observe}, kubernetes: {namespaces: [a, b], readSecrets: false, keepPodTemplates: false}}"
 	observing := slices.Concat(own, watching("*"), clusterConnections, grant("*", "secrets configmaps serviceaccounts persistentvolumeclaims", "get"),
-		grant("*", "deployments", "list watch"), grant("pinwatch", "secrets", "get list create update delete"))
+		grant("*", "deployments", "list watch"), grant("*", "pods", "list"), grant("pinwatch", "secrets", "get list create update delete"))
 	enforcing := slices.Concat(observing, grant("*", "temporalworkerdeployments temporalconnections", "patch"))
 	manual := func(namespace string) []string {
 		return slices.Concat(grant(namespace, "deployments", "list watch create delete patch"), grant(namespace, "deployments/scale", "update"), grant(namespace, "secrets", "list watch"),

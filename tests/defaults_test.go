@@ -42,7 +42,7 @@ func TestWholeIncidentOnTheShippedDefaults(t *testing.T) {
 	assert.ElementsMatch(t, harness.WorkflowIDs(runs), line.Strings("workflow_ids"))
 	assert.Equal(t, twd.Name, f.WaitEvent("PinnedExecutionsStranded").Regarding.Name)
 	d.WaitMetric(3, "pinwatch_stranded_executions", "kind", "VersionDeleted", "deployment", twd.Deployment, "build_id", "v1")
-	first := slack.WaitMessage("3 workflows stranded by a force-delete", runs[0].WorkflowID)
+	first := slack.WaitMessage("3 workflows stranded", runs[0].WorkflowID)
 	d.WaitEvent("TeardownCompleted")
 	twd.WaitGone()
 	twd.Connection.WaitGone()

@@ -180,7 +180,7 @@ func TestChartWatchesAllNamespacesWithAClusterRole(t *testing.T) {
 func TestTheManualsPatchFreesADeletionWhilePinwatchIsDown(t *testing.T) {
 	t.Parallel()
 	f := harness.New(t)
-	_, patch, _ := strings.Cut(deployFile(t, "../docs/teardown.md"), "--type json -p '")
+	_, patch, _ := strings.Cut(deployFile(t, "../docs/controller-v1.5.md"), "--type json -p '")
 	patch, _, _ = strings.Cut(patch, "'")
 	free := func(twd *harness.TWD) harness.Result {
 		twd.Delete()

@@ -50,7 +50,7 @@ func TestReinstallWhileTheLifeboatStartsIsNoStranding(t *testing.T) {
 	r.uninstall()
 	unmute := r.kubelet.Mute(harness.AnyPod)
 	r.waitState("starting")
-	slack.WaitMessage("A lifeboat is starting the same build")
+	slack.WaitMessage("waiting for their lifeboat to start")
 
 	r.installAgain()
 	r.twd.CreateChild(harness.ChildSpec{BuildID: "v1"})
@@ -63,7 +63,7 @@ func TestReinstallWhileTheLifeboatStartsIsNoStranding(t *testing.T) {
 	r.d.WaitEvent("LifeboatRetired", "reason", "Superseded")
 	slack.WaitMessage("Resolved")
 	for _, message := range slack.Messages() {
-		assert.NotContains(t, message.Content(), "stranded on a deleted version")
+		assert.NotRegexp(t, "🚨|stranded on a deleted version", message.Content())
 	}
 }
 

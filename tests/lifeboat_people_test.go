@@ -40,7 +40,7 @@ func TestLifeboatWaitsForAPersonIsToldInTheThreadAndStaysStopped(t *testing.T) {
 	r.d.WaitEvent("StrandedExecutionsResolved", "incident_id", boat.IncidentID)
 	harness.Eventually(t, "a reply", func() bool {
 		return slices.ContainsFunc(slack.Replies(first.TS), func(m harness.SlackMessage) bool {
-			return strings.Contains(m.Content(), "A lifeboat runs the same build")
+			return strings.Contains(m.Content(), "served by a lifeboat")
 		})
 	})
 	for _, reply := range slack.Replies(first.TS) {
@@ -52,7 +52,7 @@ func TestLifeboatWaitsForAPersonIsToldInTheThreadAndStaysStopped(t *testing.T) {
 	r.d.Restart()
 	r.d.WaitEvent("LifeboatOverdue")
 	r.waitState("overdue")
-	overdue := slack.WaitMessage("The lifeboat is overdue")
+	overdue := slack.WaitNotification("The lifeboat is overdue")
 	assert.Equal(t, first.TS, overdue.ThreadTS)
 	assert.Contains(t, overdue.Text, "<!here>")
 	assert.Equal(t, []int32{1}, r.replicas())

@@ -179,7 +179,7 @@ func TestLifeboatWaitsForANewAccountToBeSeenAndReplacesPodsWhoseAccountHasGone(t
 	assert.Len(t, r.kubelet.Starts(harness.OtherPod), 2)
 }
 
-func TestAlertNamesThePrunedConfigMapThatKeepsABuildsPodsFromStarting(t *testing.T) {
+func TestOneAlertNamesWhatKeepsABuildsPodsFromStarting(t *testing.T) {
 	t.Parallel()
 	r, slack := newBoatRig(t, harness.TWDSpec{}), harness.NewSlack(t)
 	r.d = r.StartDaemon(slack.Config(), "detector: {grace: 2s}")
@@ -190,5 +190,15 @@ func TestAlertNamesThePrunedConfigMapThatKeepsABuildsPodsFromStarting(t *testing
 	r.Temporal.WaitNoPollers(r.v1)
 	r.Temporal.Signal(harness.Nudge, r.runs...)
 
-	slack.WaitMessage("stranded", "No new pod of the build can start: ConfigMap "+r.Namespace+"/crawler is gone")
+	r.Temporal.StartRun(harness.RunSpec{Queue: r.v1.Queue()})
+
+	slack.WaitNotification("No new pod of the build can start: ConfigMap " + r.Namespace + "/crawler is gone")
+	slack.WaitMessage("New work", "2 workflows stranded")
+	assert.Len(t, slack.Posts(), 1, "one outage is one alert")
+
+	r.kubelet.FailPulls(harness.AnyPod)
+	r.CreateSettings(r.refs.ConfigMap)
+
+	waiting := slack.WaitNotification("waits with ImagePullBackOff", "describe pods")
+	(&onCall{t: t, f: r.Fixture}).run(waiting.Commands()[0])
 }

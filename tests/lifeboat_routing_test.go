@@ -88,12 +88,12 @@ func TestNewWorkBesideALifeboatGetsTheAdviceToReinstall(t *testing.T) {
 				}
 			}
 
-			slack.WaitMessage("New work", "Install the deployment again")
-			if r.Temporal.Server().AtLeast("1.31") { // An older one may not have created the version again.
-				slack.WaitMessage("New work", "only from a lifeboat", "Install the deployment again")
-			}
+			slack.WaitNotification("New work has no workers", "safe to reinstall")
+			assert.Len(t, slack.Posts(), 1, "it is part of the deletion's story")
 			harness.Eventually(t, "the advice to be stored", func() bool {
-				return strings.Contains(r.Pinwatch("incidents", id).Stdout, "Install the deployment again")
+				shown := r.Pinwatch("incidents", id).Stdout
+				// An older server may not have created the version again.
+				return strings.Contains(shown, "Install the deployment again") && (strings.Contains(shown, "only from a lifeboat") || !r.Temporal.Server().AtLeast("1.31"))
 			})
 			assertAdvice("while the lifeboat runs", r.proxy)
 			assertAdvice("before the deployment is listed again", withoutListedDeployments(t))

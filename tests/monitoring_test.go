@@ -194,7 +194,7 @@ inventory: {enabled: true, schedule: "@every 2s", versionLimit: 3, overdueAfter:
 	p.waitFor("the alert", `ALERTS{alertstate="firing"}`, seriesAt(1, "alertname", "PinwatchUnwatched"))
 	f.CreateConnection(harness.ConnectionSpec{Kind: loose.Connection.Kind, Address: proxy.Address, TLSSecret: "tls"})
 	p.shows("Stranded", seriesAt(0))
-	slack.WaitMessage("After", "Resolved")
+	slack.WaitNotification("Resolved after")
 
 	// The TWD is deleted and drains, while Slack is down.
 	slack.Down()

@@ -26,7 +26,7 @@ const (
 	listDeployments = "ListWorkerDeployments"
 	readHistory     = "GetWorkflowExecutionHistoryReverse"
 
-	// largestPage is the limit in docs/detection.md.
+	// largestPage is pageLimit in internal/temporal/replies.go.
 	largestPage = 6 << 20
 )
 

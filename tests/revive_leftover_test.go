@@ -48,11 +48,14 @@ func TestDoctorAndCheckNameARevivedDeploymentOnlyOnceItIsNotNeeded(t *testing.T)
 	ns.WaitVisible(v1)
 	assert.Contains(t, doctor(), "is still needed: "+v1.String()+" gets new work", "its own Deployment has no pod that is ready")
 
+	run = ns.StartPinned(v1, 1) // A current version may never be without one.
 	kubectl("patch", "deployment", child.Name, "--namespace", f.Namespace, "--subresource", "status", "--patch", `{"status": {"replicas": 1, "readyReplicas": 1}}`)
 	lines := doctor()
-	require.Regexp(t, "warning "+subject+": is no longer needed.* Fix: "+removal.String(), lines)
+	require.Regexp(t, "warning "+subject+": is no longer needed.* has its own workers again.* Fix: "+removal.String(), lines)
 	kubectl(append(strings.Fields(removal.FindStringSubmatch(lines)[1]), "--dry-run=server")...)
 
+	ns.Complete(run...)
+	ns.WaitVisible(v1)
 	ns.StartCurrent(twd.Version("v2"))
 	seen := harness.Command{
 		Args: []string{"check", "--worker-deployment", twd.Deployment, "--strict=false", "-o", "json"}, Env: []string{"KUBECONFIG=" + f.Cluster.Kubeconfig},

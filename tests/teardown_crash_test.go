@@ -15,7 +15,7 @@ import (
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
 
-// sideEffects is how many a clean teardown has. docs/teardown.md states it.
+// sideEffects is how many a clean teardown has.
 const sideEffects = 22
 
 var (

@@ -250,7 +250,7 @@ func TestPrintedCommandEndsTheControllersDeadlock(t *testing.T) {
 	wd.Delete()
 
 	command := "kubectl --namespace " + f.Namespace + " delete deployments --ignore-not-found crawler-flows-v1 crawler-parsers-v1"
-	slack.WaitMessage("stop polling", command)
+	slack.WaitMessage("will not end by itself", command)
 	controller.WaitRefused(wd, "active pollers")
 	result := f.Cluster.Run(t, "kubectl", strings.Fields(command)[1:]...)
 	require.Zero(t, result.Code, result)

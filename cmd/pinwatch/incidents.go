@@ -38,7 +38,7 @@ func viewOf(i incident.Incident, stateNamespace string) incidentView {
 	// Outside the daemon's pod, the reader has their own way to Temporal.
 	var to reader
 	stateFlags := kube.StateFlags(stateNamespace)
-	if os.Getenv(podNamespaceVariable) == stateNamespace {
+	if os.Getenv(kube.PodNamespaceVariable) == stateNamespace {
 		to.place, stateFlags = advice.Place{PodNamespace: stateNamespace, CredentialsOf: i.ID, Target: i.Target}, nil
 	}
 	view := incidentView{

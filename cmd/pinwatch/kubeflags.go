@@ -10,11 +10,8 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 )
 
-// The chart sets these in the daemon's pod, so that a command which is run there needs no flags.
-const (
-	podNamespaceVariable = "PINWATCH_POD_NAMESPACE"
-	configVariable       = "PINWATCH_CONFIG"
-)
+// configVariable is set by the chart in the daemon's pod, so that a command which is run there needs no flags.
+const configVariable = "PINWATCH_CONFIG"
 
 // kubeFlags choose a cluster, and the namespace of the ledger in it.
 type kubeFlags struct {
@@ -37,7 +34,7 @@ func (k *kubeFlags) ledgerNamespace(configured string) string {
 	if k.stateNamespace != "" {
 		return k.stateNamespace
 	}
-	return kube.StateNamespace(cmp.Or(configured, os.Getenv(podNamespaceVariable)))
+	return kube.StateNamespace(cmp.Or(configured, os.Getenv(kube.PodNamespaceVariable)))
 }
 
 // place is where the commands that this one prints have to work.
@@ -49,7 +46,7 @@ func (k *kubeFlags) place() advice.Place {
 		return []string{flag, value}
 	}
 	return advice.Place{
-		PodNamespace: os.Getenv(podNamespaceVariable),
+		PodNamespace: os.Getenv(kube.PodNamespaceVariable),
 		ClusterFlags: append(given("--kubeconfig", k.kubeconfig), given("--context", k.context)...),
 		StateFlags:   given("--state-namespace", k.stateNamespace),
 	}

@@ -170,7 +170,7 @@ func (s *sourceFlags) whatToSupply(err error) error {
 		return nil
 	case temporal.IsDenied(err) && s.borrowed:
 		hint = fmt.Sprintf("Temporal refuses the credentials that were found for %s. Add %s and your own, or --config if the daemon's file has some", s.found.name, address)
-	case temporal.IsDenied(err), os.Getenv(podNamespaceVariable) != "":
+	case temporal.IsDenied(err), os.Getenv(kube.PodNamespaceVariable) != "":
 		return nil
 	default:
 		hint = fmt.Sprintf("The daemon reaches Temporal at %s. From outside the cluster, give your own --address and credentials, or run this after: %s",

@@ -82,6 +82,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts, persistentvolumeclaims]
     verbs: [get]
+  # Why a build's pods do not run, for its alert.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   # Workers' Deployments: whether they were orphaned, and their pod templates.
   - apiGroups: [apps]
     resources: [deployments]

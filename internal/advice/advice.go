@@ -4,6 +4,7 @@
 package advice
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
@@ -26,11 +27,20 @@ type Wording struct {
 	WorkflowID string
 	// Flags are more words that reach Temporal, and StateFlags those that find pinwatch's own namespace.
 	Flags, StateFlags []string
+	// ByIncident has pinwatch's commands name the finding's incident, in place of its server and its version.
+	ByIncident bool
 }
 
 // For turns the present state of a finding's deployment into a plan.
 func For(f incident.Finding, w Wording) Plan {
-	p := &planner{Finding: f, wording: w, cluster: f.Situation(), server: Server{f.Target, w.Flags}, plan: None()}
+	p := newPlanner(f, w)
+	p.planFinding()
+	p.plan.Say = strings.Join(p.sentences, " ")
+	return p.plan
+}
+
+func (p *planner) planFinding() {
+	f := p.Finding
 	if f.Lifeboat.State != incident.LifeboatRetired {
 		p.say(f.Lifeboat.Detail)
 	}
@@ -41,7 +51,7 @@ func For(f incident.Finding, w Wording) Plan {
 	case bringsItsRemedy:
 		p.add(f.Remedy...)
 		if p.cluster.Phase.Terminating() {
-			p.say(doNotReinstall)
+			p.sayOfPhase(doNotReinstall)
 		}
 	case f.Kind == incident.InstallLost:
 		p.forLostInstall()
@@ -61,8 +71,7 @@ func For(f incident.Finding, w Wording) Plan {
 	case f.Kind == incident.ReplayFailing:
 		p.forReplay()
 	case f.Workers == incident.WorkersBusy:
-		p.advise("Give the workers more slots or replicas. If that queue has workers of its own, check that they run")
-		p.describeQueue()
+		p.forBusyWorkers()
 	case f.Kind == incident.DeadRouting:
 		p.forRouting()
 	case !f.Halted():
@@ -70,7 +79,6 @@ func For(f incident.Finding, w Wording) Plan {
 	default:
 		p.forStrandedRuns()
 	}
-	return p.plan
 }
 
 // InLog returns the sentences that a log line adds to a finding's cause, or "". A log line has no plan.
@@ -88,9 +96,38 @@ type planner struct {
 	cluster incident.Situation
 	server  Server
 	plan    Plan
+	// sentences make up the plan's Say. Those in onPhase say how far a deletion is, which a story says in its own way.
+	sentences, onPhase []string
+	// advised holds the builds whose workers a step already brings back.
+	advised map[string]bool
 }
 
-func (p *planner) say(sentence string) { p.plan.Say = strings.TrimSpace(p.plan.Say + " " + sentence) }
+func newPlanner(f incident.Finding, w Wording) *planner {
+	p := &planner{Finding: f, wording: w, cluster: f.Situation(), server: Server{Target: f.Target, Flags: w.Flags}, plan: None(), advised: map[string]bool{}}
+	if w.ByIncident {
+		p.server.incident = slices.Concat([]string{"--incident", f.ID}, w.StateFlags)
+	}
+	return p
+}
+
+func (p *planner) say(sentence string) {
+	if sentence != "" {
+		p.sentences = append(p.sentences, sentence)
+	}
+}
+
+func (p *planner) sayOfPhase(sentence string) {
+	p.say(sentence)
+	p.onPhase = append(p.onPhase, sentence)
+}
+
+// versionFlags name the finding's version to a rescue.
+func (p *planner) versionFlags() []string {
+	if p.wording.ByIncident {
+		return nil
+	}
+	return versionFlags(p.Version)
+}
 
 func (p *planner) add(commands ...incident.Command) {
 	p.plan.Commands = append(p.plan.Commands, commands...)

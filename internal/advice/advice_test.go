@@ -17,7 +17,7 @@ var (
 	noBuild    = incident.Version{Deployment: "prod/crawler"}
 	crawlQueue = incident.Queue{Name: "crawl", Type: incident.WorkflowQueue}
 
-	v1Workers   = incident.Worker{Name: "crawler-v1", BuildID: "v1"}
+	v1Workers   = incident.Worker{Name: "crawler-v1", BuildID: "v1", Selector: "build=v1"}
 	v2Workers   = incident.Worker{Name: "crawler-v2", BuildID: "v2"}
 	v2Lifeboat  = incident.Worker{Name: "crawler-v2-lifeboat", BuildID: "v2"}
 	v2IsCurrent = incident.Prospects{LiveBuildID: "v2", NewWorkServed: true}
@@ -33,6 +33,7 @@ const (
 	seeQueue     = "temporal task-queue describe" + at + " --task-queue crawl"
 	setCurrent   = "temporal worker deployment set-current-version" + at + " --deployment-name prod/crawler"
 	unsetManager = "temporal worker deployment manager-identity unset" + at + " --deployment-name prod/crawler --yes"
+	describePods = "kubectl --namespace prod describe pods --selector build=v1"
 	redeploy     = "Deploy the same build again"
 	bringBack    = "Bring this build's workers back"
 	reinstall    = "Install the deployment again"
@@ -124,7 +125,11 @@ func TestPlanForStrandedRuns(t *testing.T) {
 			incident.Finding{Kubernetes: gone("", "prod/billing")}, "is gone. Do not reinstall until .*: prod/billing.$", []string{"Once the whole release has gone"},
 		},
 		"the build has a Deployment": {
-			incident.Finding{Kubernetes: cluster(incident.Live, v1Workers)}, "", []string{"kubectl --namespace prod describe deployment crawler-v1"},
+			incident.Finding{Kubernetes: cluster(incident.Live, v1Workers)}, "", []string{describePods},
+		},
+		"its pods lack a ConfigMap": {
+			incident.Finding{Kubernetes: &incident.Situation{Phase: incident.Live, Workers: []incident.Worker{v1Workers}, Revival: incident.RevivalBlocked, Obstacle: "ConfigMap prod/a is gone"}},
+			"", []string{"No new pod of the build can start: ConfigMap prod/a is gone"},
 		},
 		"the workers are busy": {
 			incident.Finding{Kind: incident.VersionUnserved, Prospects: incident.Prospects{Workers: incident.WorkersBusy, LiveBuildID: "v2"}},

@@ -7,24 +7,25 @@ import (
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
-const doNotReinstall = "Do not reinstall yet: an install over a Terminating object is lost with it."
+const (
+	doNotReinstall    = "Do not reinstall yet: an install over a Terminating object is lost with it."
+	unlessTerminating = "If the deployment has a WorkerDeployment that is still Terminating, do none of this until it has gone: " +
+		"an install would be lost, and a worker would hang the deletion."
+)
 
-// OnReinstalling says whether to, once the finding's own object has gone.
-func OnReinstalling(f incident.Finding) string {
-	if f.AwaitsSiblings() {
-		return fmt.Sprintf("Do not reinstall until the rest of its release has gone too, or that install is lost: %s.", strings.Join(f.Kubernetes.Siblings, ", "))
-	}
-	return "It is safe to reinstall; an install made while it was Terminating was lost, and must be repeated."
+func onSiblings(siblings []string) string {
+	return fmt.Sprintf("Do not reinstall until the rest of its release has gone too, or that install is lost: %s.", strings.Join(siblings, ", "))
 }
 
 // sayPhase says whether workers may be started.
 func (p *planner) sayPhase() {
-	switch p.cluster.Phase {
-	case incident.Gone:
-		p.say(fmt.Sprintf("The %s is gone. %s", p.object(), OnReinstalling(p.Finding)))
-	case "":
-		p.say("If the deployment has a WorkerDeployment that is still Terminating, do none of this until it has gone: " +
-			"an install would be lost, and a worker would hang the deletion.")
+	switch {
+	case p.cluster.Phase == incident.Gone && p.AwaitsSiblings():
+		p.sayOfPhase(fmt.Sprintf("The %s is gone. %s", p.object(), onSiblings(p.cluster.Siblings)))
+	case p.cluster.Phase == incident.Gone:
+		p.sayOfPhase(fmt.Sprintf("The %s is gone. It is safe to reinstall; an install made while it was Terminating was lost, and must be repeated.", p.object()))
+	case p.cluster.Phase == "":
+		p.say(unlessTerminating)
 	}
 }
 

@@ -3,6 +3,7 @@ package advice
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -22,10 +23,8 @@ func ForGate(f incident.Finding, w Wording) Plan {
 	if f.UpperBound {
 		runs = "at most " + runs
 	}
-	p := planner{plan: Plan{Commands: plan.Commands}}
-	p.say(fmt.Sprintf("Not safe to delete: %s pinned to this version, and would be stranded without its workers.", runs))
-	p.say(onGates(f))
-	return p.plan
+	plan.Say = strings.TrimSpace(fmt.Sprintf("Not safe to delete: %s pinned to this version, and would be stranded without its workers. %s", runs, onGates(f)))
+	return plan
 }
 
 // AfterStoppedUninstall is for a Helm release whose pre-delete hook has failed. Helm's own choice of a revision is the one before.

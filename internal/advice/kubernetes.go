@@ -21,17 +21,13 @@ func onLedger(stateFlags []string, words ...string) string {
 	return text.Shell(slices.Concat([]string{"pinwatch"}, words, stateFlags)...)
 }
 
-// ListIncidents prints the open incidents.
-func ListIncidents(stateFlags []string) string { return onLedger(stateFlags, "incidents") }
-
-// ShowIncident prints an incident with its whole plan.
-func ShowIncident(id string, stateFlags []string) string {
-	return onLedger(stateFlags, "incidents", id)
-}
-
 // MuteIncident stops an incident's reminders for a while.
-func MuteIncident(id string, stateFlags []string) string {
-	return onLedger(stateFlags, "ack", id, "--for", "4h", "--reason", "on it")
+func MuteIncident(id string, place Place) string {
+	line := place.Command("ack", id, "--for", "4h", "--reason", "on it")
+	if place.PodNamespace != "" {
+		line += ` --author "$USER"` // Kubernetes would name the pod's ServiceAccount.
+	}
+	return line
 }
 
 // RemoveLifeboat deletes the objects that a selector finds. It leaves the ServiceAccounts, which a reinstall may have adopted.

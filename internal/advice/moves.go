@@ -17,7 +17,7 @@ func (p *planner) moves() {
 	case incident.SomeGates:
 		which = "the other runs"
 	}
-	runs := versionFlags(p.Version)
+	runs := p.versionFlags()
 	if p.wording.WorkflowID != "" {
 		runs = append(runs, "--workflow-id", p.wording.WorkflowID)
 	}

@@ -25,16 +25,31 @@ func (p Place) Fit(plan Plan) Plan {
 	for i, c := range plan.Commands {
 		switch program, rest, _ := strings.Cut(c.Line, " "); {
 		case strings.HasPrefix(c.Line, "pinwatch release "): // It needs rights that the pod lacks.
+			c.Purpose += p.needs("the pinwatch binary")
+		case program == "helm", program == "flux":
+			c.Purpose += p.needs(program)
 		case program == "pinwatch":
 			c.Line = p.Program() + " " + p.withFlags(rest)
 		case program == "kubectl":
 			c.Line = p.kubectl() + " " + rest
+			if _, then, _ := strings.Cut(rest, " && "); then != "" {
+				program, _, _ = strings.Cut(then, " ")
+				c.Purpose += p.needs(program)
+			}
 		case program == "temporal" && p.CredentialsOf != "":
 			c.Purpose += " (needs the temporal CLI, with an address and credentials of your own)"
 		}
 		plan.Commands[i] = c
 	}
 	return plan
+}
+
+// needs says what the reader of a pod's commands has to supply.
+func (p Place) needs(program string) string {
+	if p.PodNamespace == "" {
+		return ""
+	}
+	return " (needs " + program + ")"
 }
 
 // Command spells a command of pinwatch that reads the ledger.

@@ -15,7 +15,7 @@ func ForBlindTarget(target incident.Target, cure string) []incident.Command {
 	}
 	return []incident.Command{
 		{Purpose: "Check the address, the credentials and their rights, and that Temporal is up"},
-		{Purpose: "Scan with your own credentials meanwhile", Line: Server{Target: target}.line("pinwatch scan")},
+		{Purpose: "Scan by hand meanwhile", Line: Server{Target: target}.line("pinwatch scan")},
 	}
 }
 

@@ -2,7 +2,6 @@ package advice
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
@@ -26,26 +25,59 @@ func (p *planner) forServedRuns() {
 	p.moves()
 }
 
+func (p *planner) forBusyWorkers() {
+	p.advise("Give the workers more slots or replicas. If that queue has workers of its own, check that they run")
+	p.describeQueue()
+}
+
 func (p *planner) forStrandedRuns() {
 	p.sayPhase()
 	p.bringWorkersBack()
+	p.warnOfVersionLimit()
+	p.moves()
+}
+
+func (p *planner) warnOfVersionLimit() {
 	deleted := p.Kind == incident.VersionDeleted || p.Workers == incident.WorkersDeleted
 	if deleted && p.Versions >= incident.DefaultLimits.Versions {
 		p.say(fmt.Sprintf("The deployment has %d versions, and at the server's limit the lost build cannot register again: "+
 			"first delete a drained version, or raise matching.maxVersionsInDeployment.", p.Versions))
 	}
-	p.moves()
+}
+
+const thenApply = " --strict | kubectl apply -f -"
+
+// revival spells the command that prints the build's Deployment. It never calls Temporal, so it takes none of the reader's flags for that.
+func (p *planner) revival() string {
+	if p.wording.ByIncident {
+		return p.server.line("pinwatch rescue revive")
+	}
+	return Server{Target: p.Target}.line("pinwatch rescue revive", append(p.versionFlags(), p.wording.StateFlags...)...)
+}
+
+// mendPods is for a build that has a Deployment. It names the cause where that is known.
+func (p *planner) mendPods(worker incident.Worker) {
+	describe := kubectl(p.cluster.Namespace, "describe", "pods", "--selector", worker.Selector)
+	switch {
+	case p.cluster.Revival == incident.RevivalBlocked:
+		p.advise("No new pod of the build can start: " + p.cluster.Obstacle + ". Restore that")
+	case p.cluster.PodTrouble != "":
+		p.command("Its pods do not run: "+p.cluster.PodTrouble+". Mend that; this shows more", describe)
+	case worker.Selector == "": // An earlier release stored none.
+		p.advise("See why the pods of Deployment " + worker.Name + " do not poll")
+	default:
+		p.command("See why its pods do not poll", describe)
+	}
 }
 
 // bringWorkersBack is for a version whose workers do not poll.
 func (p *planner) bringWorkersBack() {
-	i := slices.IndexFunc(p.cluster.Workers, func(w incident.Worker) bool { return w.BuildID == p.BuildID })
-	if i >= 0 {
-		if p.cluster.Revival == incident.RevivalBlocked {
-			p.say("No new pod of the build can start: " + p.cluster.Obstacle + ".")
-		}
-		p.command("The build has a Deployment: see why its pods do not poll yet",
-			kubectl(p.cluster.Namespace, "describe", "deployment", p.cluster.Workers[i].Name))
+	if p.advised[p.BuildID] {
+		return
+	}
+	p.advised[p.BuildID] = true
+	if worker, found := p.cluster.NewestOf(p.BuildID); found {
+		p.mendPods(worker)
 		return
 	}
 	switch {
@@ -58,14 +90,12 @@ func (p *planner) bringWorkersBack() {
 	default:
 		p.advise("Deploy the same build again (no replay risk)")
 	}
-	// It never calls Temporal, so it takes none of the reader's flags for that.
-	revive := Server{Target: p.Target}.line("pinwatch rescue revive", append(versionFlags(p.Version), p.wording.StateFlags...)...)
-	const apply = " --strict | kubectl apply -f -"
+	revive := p.revival()
 	switch {
 	case p.Kubernetes == nil:
-		p.command("Or, if the daemon kept its pod template, run it as a plain Deployment; delete that when the runs have finished", revive+apply)
+		p.command("Or, if the daemon kept its pod template, run it as a plain Deployment; delete that when the runs have finished", revive+thenApply)
 	case p.cluster.Revival == incident.RevivalPossible:
-		p.command("Or run it as a plain Deployment, from its kept pod template; delete that when the runs have finished", revive+apply)
+		p.command("Or run it as a plain Deployment, from its kept pod template; delete that when the runs have finished", revive+thenApply)
 	case p.cluster.Revival == incident.RevivalUnverified:
 		p.command("Or print a plain Deployment of it, which also checks that all it needs exists; then apply that", revive)
 	case p.cluster.Revival == incident.RevivalBlocked:

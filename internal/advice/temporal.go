@@ -13,12 +13,17 @@ type Server struct {
 	incident.Target
 	// Flags are more words that the reader needs to reach it.
 	Flags []string
+	// incident, if set, are the words that give pinwatch all of that.
+	incident []string
 }
 
 // line takes a command's fixed words as one string.
 func (s Server) line(command string, flags ...string) string {
-	target := []string{"--address", s.Address, "--namespace", s.Namespace}
-	return text.Shell(slices.Concat(strings.Fields(command), target, s.Flags, flags)...)
+	target := slices.Concat([]string{"--address", s.Address, "--namespace", s.Namespace}, s.Flags)
+	if s.incident != nil && strings.HasPrefix(command, "pinwatch ") {
+		target = s.incident
+	}
+	return text.Shell(slices.Concat(strings.Fields(command), target, flags)...)
 }
 
 func versionFlags(v incident.Version) []string {

@@ -63,6 +63,7 @@ func watchedNeeds(cfg config.Config) []need {
 		for _, resource := range []string{"configmaps", "serviceaccounts", "persistentvolumeclaims"} {
 			needs = append(needs, need{resource: resource, verbs: []string{"get"}, purpose: "an alert's check that a lost build can be revived", optional: true})
 		}
+		needs = append(needs, need{resource: "pods", verbs: []string{"list"}, purpose: "an alert's cause for pods that do not run", optional: true})
 	}
 	if cfg.Kubernetes.KeepPodTemplates {
 		needs = append(needs, need{group: "apps", resource: "deployments", verbs: []string{"list", "watch"}, purpose: "kubernetes.keepPodTemplates"})

@@ -136,6 +136,9 @@ type Object struct {
 	DeletedAt  time.Time `json:"deleted_at,omitzero"`
 	// Release names what installed the object, such as "Helm release prod/crawler".
 	Release string `json:"release,omitempty"`
+	// Chart is its helm.sh/chart label, such as "crawler-1.4.2". Image is that of its workers as it was deleted.
+	Chart string `json:"chart,omitempty"`
+	Image string `json:"image,omitempty"`
 }
 
 // Path returns the object's name, after its namespace if it is in one.

@@ -73,6 +73,12 @@ type Receipt struct {
 	Digest bool `json:"digest,omitempty"`
 	// Shown identifies the state that the message shows.
 	Shown string `json:"shown,omitempty"`
+	// Story is shared by the incidents that are told as one, and Stage is that of its last notification.
+	Story string `json:"story,omitempty"`
+	Stage Stage  `json:"stage,omitempty"`
+	// Told identifies what people were told in that stage, and Warned what they need to hear only once.
+	Told   string `json:"told,omitempty"`
+	Warned string `json:"warned,omitempty"`
 }
 
 // Incident is one problem through time. It is a value: transitions return a
@@ -101,6 +107,8 @@ type Incident struct {
 	Logged RunLog `json:"logged,omitzero"`
 	// Overrides are those that rescues from its version have left. They outlast its resolution.
 	Overrides []LeftOverride `json:"overrides,omitempty"`
+	// Counting tells a notifier that a teardown is about to report more builds of the deployment.
+	Counting bool `json:"-"`
 }
 
 // Validate rejects a stored incident that no transition could have made.

@@ -31,6 +31,9 @@ const (
 	LifeboatSuperseded = "Superseded"
 )
 
+// LifeboatGetsNewWork is the reason of a lifeboat that runs for a version which is current or ramping.
+const LifeboatGetsNewWork = "GetsNewWork"
+
 // NeedsPerson reports whether the state is worth waking someone for.
 func (s LifeboatState) NeedsPerson() bool { return s == LifeboatFailed || s == LifeboatOverdue }
 
@@ -40,10 +43,17 @@ type Lifeboat struct {
 	// Reason is one word for a failure or an end, and Detail says the state in a sentence or two.
 	Reason string `json:"reason,omitempty"`
 	Detail string `json:"detail,omitempty"`
+	// Caveats say how its pods may differ from the build's own.
+	Caveats string `json:"caveats,omitempty"`
 	// AwaitsLaunch says that it starts only when a person says so.
 	AwaitsLaunch bool `json:"awaits_launch,omitempty"`
 	// Launched says that it has been scaled up at some time.
 	Launched bool `json:"launched,omitempty"`
+}
+
+// Exists reports whether there is a lifeboat that has yet to end.
+func (l Lifeboat) Exists() bool {
+	return l.State != "" && l.State != LifeboatRetired && l.State != LifeboatStopped
 }
 
 // TakesOver reports whether the lifeboat runs the version's pinned runs, or is ready to.
@@ -79,15 +89,6 @@ func (i Incident) WithLifeboat(l Lifeboat, now time.Time) Incident {
 		return i.Resolve(now) // What it has seen is better evidence than a scan's.
 	}
 	return i
-}
-
-// HandedOver reports whether the runs are with a launched lifeboat, or for a resolved incident, were.
-func (i Incident) HandedOver() bool {
-	l := i.Lifeboat
-	if i.Open() {
-		return l.UnderWay()
-	}
-	return l.Launched && (l.TakesOver() || l.State == LifeboatRetired)
 }
 
 // NeedsNobody reports whether the lifeboat will take the runs over with no person's help.

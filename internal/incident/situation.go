@@ -1,6 +1,9 @@
 package incident
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Workers says what is known of a finding's own workers. Empty means that none polls, or that nobody looked.
 type Workers string
@@ -62,6 +65,10 @@ func (p Phase) Terminating() bool { return p == Deleting || p == Deadlocked || p
 type Worker struct {
 	Name    string `json:"name"`
 	BuildID string `json:"build_id"`
+	// Selector finds its pods, and Ready says that one of them is.
+	Selector string    `json:"selector,omitempty"`
+	Ready    bool      `json:"ready,omitempty"`
+	Created  time.Time `json:"created,omitzero"`
 }
 
 // Revival says whether `rescue revive` would bring a version's workers back.
@@ -81,6 +88,8 @@ type Situation struct {
 	Namespace string `json:"namespace,omitempty"`
 	// ByController says that the worker controller's finalizer holds the object.
 	ByController bool `json:"by_controller,omitempty"`
+	// InstalledAt is when a live object was made.
+	InstalledAt time.Time `json:"installed_at,omitzero"`
 	// Siblings are some other TWDs of the same release that are Terminating. A reinstall would lose them.
 	Siblings []string `json:"terminating_siblings,omitempty"`
 	// Workers are those of every version of the deployment. They are known only if Listed is set.
@@ -88,9 +97,35 @@ type Situation struct {
 	Listed  bool     `json:"listed,omitempty"`
 	// StandIns names those of the Workers that a lifeboat or a revival made.
 	StandIns []string `json:"stand_ins,omitempty"`
-	Revival  Revival  `json:"revival,omitempty"`
-	// Obstacle is what blocks a revival.
+
+	// The rest is about the finding's own build. Image and Chart are those of its kept pod template.
+	Image   string  `json:"image,omitempty"`
+	Chart   string  `json:"chart,omitempty"`
+	Revival Revival `json:"revival,omitempty"`
+	// Obstacle is what blocks a revival, and any other new pod of the build.
 	Obstacle string `json:"obstacle,omitempty"`
+	// Revived names the Deployments that `rescue revive` made of it.
+	Revived []string `json:"revived,omitempty"`
+	// PodTrouble says why its pods do not run, and PodReason is Kubernetes' word for that.
+	PodTrouble string `json:"pod_trouble,omitempty"`
+	PodReason  string `json:"pod_reason,omitempty"`
+	// Aftermath is read once the incident has resolved.
+	Aftermath Aftermath `json:"aftermath,omitzero"`
+}
+
+// NewestOf returns the Deployment of a build that was made last.
+func (s Situation) NewestOf(build string) (newest Worker, found bool) {
+	for _, w := range s.Workers {
+		if w.BuildID == build && !w.Created.Before(newest.Created) {
+			newest, found = w, true
+		}
+	}
+	return newest, found
+}
+
+// AwaitsWorkers reports whether the object lives, and the worker controller has made no Deployment for it.
+func (s Situation) AwaitsWorkers() bool {
+	return s.Phase == Live && s.Listed && len(s.Workers) == len(s.StandIns)
 }
 
 // Runs reports whether a build has a Deployment of any sort.

@@ -273,7 +273,6 @@ func TestALifeboatMakesAScansFindingNoNewsAndResolvesTheIncidentWhenItHasDrained
 
 	i = i.WithLifeboat(Lifeboat{State: LifeboatRetired, Reason: LifeboatDrained, Launched: true}, now)
 	assert.False(t, i.Open())
-	assert.True(t, i.HandedOver())
 }
 
 func TestEachPhaseOfADeletionIsNewsOnceAndAScanThenOnlyConfirms(t *testing.T) {
@@ -281,7 +280,7 @@ func TestEachPhaseOfADeletionIsNewsOnceAndAScanThenOnlyConfirms(t *testing.T) {
 	in := func(phase Phase, workers ...Worker) *Situation {
 		return &Situation{Phase: phase, ByController: true, Listed: true, Workers: workers}
 	}
-	up := Worker{"crawler-v1", "v1"}
+	up := Worker{Name: "crawler-v1", BuildID: "v1"}
 	f := Finding{ID: "a", Kind: AtRisk, Version: Version{"prod/crawler", "v1"}, Count: 3, ForceDelete: true, Owner: OwnerController, Kubernetes: in(Deleting, up)}
 	i := Incident{}.Raised(f, now)
 	assert.False(t, i.Halted())

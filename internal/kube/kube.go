@@ -19,6 +19,9 @@ import (
 const (
 	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
+	// PodNamespaceVariable is set by the chart in the daemon's pod, where kubectl exec can run commands.
+	PodNamespaceVariable = "PINWATCH_POD_NAMESPACE"
+
 	// DefaultStateNamespace holds the ledger when nothing else names a namespace.
 	DefaultStateNamespace = "pinwatch"
 )

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,6 +65,9 @@ const (
 	PinnedRunsAnnotation = "pinwatch.dev/open-pinned-runs"
 )
 
+// ChartLabel is where Helm charts, by convention, give their name and version.
+const ChartLabel = "helm.sh/chart"
+
 // The worker controller's marks.
 const (
 	ControllerFinalizer = "temporal.io/delete-protection"
@@ -109,13 +113,14 @@ type TWD struct {
 	NameOverride string
 	// Release names the Helm release, Flux object or Argo CD application that installed the object.
 	Release string
+	Chart   string
 	// Helm is the release that made the object, also under Flux. KeptByHelm says that its uninstall leaves the object.
 	Helm       types.NamespacedName
 	KeptByHelm bool
 	Migrated   bool
 	// CurrentBuildID is the controller's word for the current version, which it leaves as it is during a deletion.
-	// SpecHash changes with the spec, but for its replicas. Both are set only while the object is Terminating.
-	CurrentBuildID, SpecHash string
+	// SpecHash changes with the spec, but for its replicas. They and Image are set only while the object is Terminating.
+	CurrentBuildID, SpecHash, Image string
 	// The values of pinwatch's annotations.
 	Teardown, Lifeboat, Drain, Status, PinnedRuns string
 }
@@ -130,7 +135,7 @@ func (t *TWD) DeepCopyObject() runtime.Object {
 // Object returns the TWD as incidents name it.
 func (t *TWD) Object() incident.Object {
 	o := t.Meta.Object()
-	o.Release = t.Release
+	o.Release, o.Chart, o.Image = t.Release, t.Chart, t.Image
 	return o
 }
 
@@ -175,6 +180,7 @@ func decodeTWD(kind Kind, u *unstructured.Unstructured) *TWD {
 		TemporalNamespace: spec.required("workerOptions", "temporalNamespace"),
 		NameOverride:      spec.optional("workerOptions", "workerDeploymentName"),
 		Release:           releaseOf(labels, annotations),
+		Chart:             labels[ChartLabel],
 		Helm:              HelmReleaseOf(annotations),
 		KeptByHelm:        annotations["helm.sh/resource-policy"] == "keep",
 		Migrated:          labels[migratedLabel] == "true",
@@ -187,9 +193,21 @@ func decodeTWD(kind Kind, u *unstructured.Unstructured) *TWD {
 	t.Meta = decodeMeta(kind, u, spec.err)
 	if t.Terminating() {
 		t.CurrentBuildID, _, _ = unstructured.NestedString(u.Object, "status", "currentVersion", "buildID")
-		t.SpecHash = specHash(u)
+		t.SpecHash, t.Image = specHash(u), workerImage(u)
 	}
 	return t
+}
+
+// workerImage returns that of the first container, which is the worker.
+func workerImage(u *unstructured.Unstructured) string {
+	for _, path := range [][]string{{"spec", "template"}, {"spec", "deployment", "template"}} {
+		template, _, _ := unstructured.NestedMap(u.Object, path...)
+		var pod corev1.PodTemplateSpec
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(template, &pod) == nil && len(pod.Spec.Containers) > 0 {
+			return pod.Spec.Containers[0].Image
+		}
+	}
+	return ""
 }
 
 // specHash leaves out what an autoscaler writes.

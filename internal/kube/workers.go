@@ -39,6 +39,7 @@ type worker struct {
 	// owner is the UID of its TWD, if it has one.
 	owner   types.UID
 	standIn bool
+	revived bool
 }
 
 // standInLabels mark the pods of a lifeboat and of a revival.
@@ -54,6 +55,11 @@ func (all Workers) Without(owners []*TWD) Workers {
 // StandIns returns those that are there only until a version's pinned runs have ended.
 func (all Workers) StandIns() Workers {
 	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return !w.standIn })
+}
+
+// Revived returns those that `rescue revive` made of a build.
+func (all Workers) Revived(build string) Workers {
+	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return !w.revived || w.BuildID != build })
 }
 
 // Of returns those of one deployment.
@@ -129,7 +135,11 @@ func WorkerEnv(containers []corev1.Container) map[string]string {
 func workerOf(d *appsv1.Deployment) worker {
 	env := WorkerEnv(d.Spec.Template.Spec.Containers)
 	w := worker{
-		Worker:            incident.Worker{Name: d.Name, BuildID: cmp.Or(env[BuildVariable], d.Labels[ChildBuildLabel])},
+		Worker: incident.Worker{
+			Name: d.Name, BuildID: cmp.Or(env[BuildVariable], d.Labels[ChildBuildLabel]),
+			Selector: metav1.FormatLabelSelector(d.Spec.Selector), Ready: d.Status.AvailableReplicas > 0, Created: d.CreationTimestamp.UTC(),
+		},
+		revived:           metav1.HasLabel(d.ObjectMeta, RevivedLabel),
 		temporalNamespace: env[NamespaceVariable], deployment: env[DeploymentVariable],
 		standIn: slices.ContainsFunc(standInLabels, func(label string) bool { return metav1.HasLabel(d.Spec.Template.ObjectMeta, label) }),
 	}

@@ -190,7 +190,7 @@ func (all *removals) decide(ctx context.Context, client *temporal.Client, r *rem
 		return fmt.Errorf("read the routing: %w", err)
 	}
 	ownerDeleted := r.owner.UID != r.Owner
-	if (routesTo(d, r.BuildID) && !ownerDeleted) || all.fleet.o.Released(ctx, r.K8sNamespace) {
+	if (d.RoutesTo(r.BuildID) && !ownerDeleted) || all.fleet.o.Released(ctx, r.K8sNamespace) {
 		r.due = all.fleet.schedule.Next(time.Now())
 		return nil
 	}

@@ -41,7 +41,7 @@ func (b *boat) announce(ctx context.Context, event incident.Event, fact ...strin
 	audit, status := b.audit(event, fact...), b.rec.Status()
 	audit.Reason, audit.Detail = status.Reason, status.Detail
 	switch {
-	case event == incident.EventLifeboatOverdue && status.Reason != getsNewWork:
+	case event == incident.EventLifeboatOverdue && status.Reason != incident.LifeboatGetsNewWork:
 		audit.Reason, audit.Detail = "", "The version has had open pinned runs for longer than lifeboat.overdueAfter. Its lifeboat is not stopped."
 	case event == incident.EventLifeboatRetired && b.lost.Reason != "" && len(b.rec.Objects) > 0:
 		audit.Detail += " Nothing was removed, since " + b.lost.Detail + ". If it is still there: " + b.rec.RemovalCommand()

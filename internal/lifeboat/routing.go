@@ -20,7 +20,7 @@ func (b *boat) readRouting(ctx context.Context, client *temporal.Client) error {
 		}
 		return fmt.Errorf("read the routing: %w", err)
 	}
-	routed := routesTo(d, b.rec.BuildID)
+	routed := d.RoutesTo(b.rec.BuildID)
 	if !routed && b.rec.GetsNewWork && b.runs.none {
 		b.runs.settleAgain() // Until now, a new run could be pinned to it.
 	}
@@ -28,9 +28,4 @@ func (b *boat) readRouting(ctx context.Context, client *temporal.Client) error {
 	// One that never ran is not started for the routing's sake: a teardown is about to clear that.
 	b.rec.GetsNewWork = routed && (b.rec.GetsNewWork || b.rec.Launches > 0)
 	return nil
-}
-
-// routesTo reports whether a build is current or ramping. d is nil for a deployment that does not exist.
-func routesTo(d *temporal.Deployment, build string) bool {
-	return d != nil && (d.Current == build || d.RampingBuildID == build)
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
-// getsNewWork is the reason of a lifeboat that runs on with no pinned run.
-const getsNewWork = "GetsNewWork"
-
 var endings = map[Ending]string{
 	Drained:    "The lifeboat has retired: no pinned run is open any more.",
 	Superseded: "The lifeboat has retired: the build has Deployments of its own again.",
@@ -60,7 +57,7 @@ func (r *Record) Status() incident.Lifeboat {
 		s = status(incident.LifeboatRunning, "A lifeboat runs the same build until the pinned runs have ended: "+deployments+".")
 	}
 	if r.GetsNewWork && (s.State == incident.LifeboatRunning || s.State == incident.LifeboatOverdue) {
-		s.Reason = getsNewWork
+		s.Reason = incident.LifeboatGetsNewWork
 		s.Detail = "The lifeboat " + deployments + " cannot retire, since its version is current or ramping and so gets new work. " +
 			"Reinstall the deployment, or route new work to other workers; it then retires by itself."
 		if r.Restored {
@@ -69,6 +66,9 @@ func (r *Record) Status() incident.Lifeboat {
 		}
 	}
 	s.Launched = r.Launches > 0
+	if s.Exists() {
+		s.Caveats = r.Caveats
+	}
 	return s
 }
 

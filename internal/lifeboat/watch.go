@@ -3,13 +3,11 @@ package lifeboat
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
@@ -143,45 +141,21 @@ func (b *boat) diagnose(ctx context.Context, client *temporal.Client, s service,
 	return failure
 }
 
-// lastingReasons are those for a container's wait that seldom end by themselves.
-var lastingReasons = []string{
-	"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "CrashLoopBackOff",
-}
-
-// podTrouble gives only what Kubernetes says of a pod. What a container says may hold a secret.
 func (b *boat) podTrouble(ctx context.Context) (trouble string, lasting bool) {
 	for _, name := range b.rec.Deployments() {
 		if d := b.owned[name]; d != nil && !kube.IsScaled(d) {
 			return "Deployment " + name + " was scaled to zero", false
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
-	defer cancel()
-	pods, err := b.core().Pods(b.rec.K8sNamespace).List(ctx, metav1.ListOptions{LabelSelector: Label + "=" + b.rec.ID, Limit: 20})
+	pods, err := b.fleet.o.Cluster.SomePods(ctx, b.rec.K8sNamespace, Label+"="+b.rec.ID)
 	if err != nil {
 		return "its pods could not be listed: " + err.Error(), false
-	} else if len(pods.Items) == 0 {
+	} else if len(pods) == 0 {
 		return "it has no pods", false
 	}
-	for _, pod := range pods.Items {
-		for _, c := range pod.Status.Conditions {
-			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-				return "pod " + pod.Name + " cannot be scheduled: " + c.Message, false // An autoscaler may be adding a node.
-			}
-		}
-		for _, c := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
-			if w := c.State.Waiting; w != nil {
-				// A pull swings between these two, which must not be news each time.
-				reason := strings.Replace(w.Reason, "ErrImagePull", "ImagePullBackOff", 1)
-				trouble = fmt.Sprintf("container %s of pod %s waits with %s", c.Name, pod.Name, reason)
-				if strings.Contains(reason, "Image") {
-					trouble += ", as its image " + c.Image + " cannot be pulled"
-				}
-				return trouble, slices.Contains(lastingReasons, w.Reason) && !b.hasReadyPod(pod)
-			}
-		}
-		if pod.Status.Phase != corev1.PodRunning {
-			return fmt.Sprintf("pod %s is %s", pod.Name, pod.Status.Phase), false
+	for _, pod := range pods {
+		if trouble := kube.TroubleOf(pod); trouble.Detail != "" {
+			return trouble.Detail, trouble.Lasting() && !b.hasReadyPod(pod)
 		}
 	}
 	return "", false

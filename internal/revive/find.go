@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -34,7 +35,11 @@ type Revival struct {
 	Deployments []*appsv1.Deployment
 	// Obstacles keep the pods from starting, and Unverified is what they need and could not be checked.
 	Obstacles, Unverified []string
-	Warnings              []string
+	// Missing names what the obstacles are about.
+	Missing []string
+	// Image is the worker's as it was deployed, and Chart the label of that name, if its pod or its Deployment had one.
+	Image, Chart string
+	Warnings     []string
 }
 
 // ErrNoTemplate matches each failure of Prepare that trying again will not cure.
@@ -90,7 +95,10 @@ func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace s
 	if err != nil {
 		return Revival{}, noTemplateError{err}
 	}
-	revival := Revival{Warnings: warnings}
+	first := chosen[0]
+	revival := Revival{
+		Warnings: warnings, Image: first.pod.Spec.Containers[0].Image, Chart: cmp.Or(first.pod.Labels[kube.ChartLabel], first.labels()[kube.ChartLabel]),
+	}
 	for _, err := range unreadable {
 		revival.Warnings = append(revival.Warnings, err.Error())
 	}
@@ -102,7 +110,7 @@ func Prepare(ctx context.Context, cluster kubernetes.Interface, stateNamespace s
 			revival.Warnings = append(revival.Warnings, fmt.Sprintf("the tag of %s may have moved to another build, which might not replay the runs: check it, or put the digest that ran in its place", image))
 		}
 	}
-	revival.Obstacles, revival.Unverified = missing(ctx, cluster, chosen[0].K8sNamespace, needs)
+	revival.checkNeeds(ctx, cluster, first.K8sNamespace, needs)
 	return revival, nil
 }
 

@@ -127,6 +127,9 @@ func likelyQueues(ctx context.Context, client *temporal.Client, v incident.Versi
 
 // NeededFor says why it has to stay, or returns "" if it can go. That takes the settling time to be sure of.
 func (r Revived) NeededFor(ctx context.Context, client *temporal.Client) (reason string, err error) {
+	if r.replaced {
+		return "", nil
+	}
 	doubt := pinned.Confirm(ctx, client, r.Version, func() bool {
 		reason, err = r.neededNow(ctx, client)
 		return reason == "" && err == nil
@@ -145,13 +148,19 @@ func (r Revived) neededNow(ctx context.Context, client *temporal.Client) (string
 		return fmt.Sprintf("%s has %s", r.Version, text.Count(open.Count, "open pinned run")), nil
 	}
 	d, err := client.DescribeDeployment(ctx, r.Deployment)
-	if d != nil && !r.replaced && (d.Current == r.BuildID || d.RampingBuildID == r.BuildID) {
+	if d.RoutesTo(r.BuildID) {
 		return fmt.Sprintf("%s gets new work, and no other workers of it were seen", r.Version), nil
 	}
 	return "", err
 }
 
+// Replaced reports whether the version's own workers are back, so that it can go whatever is pinned.
+func (r Revived) Replaced() bool { return r.replaced }
+
 // Unneeded says why it should be deleted.
 func (r Revived) Unneeded() string {
+	if r.replaced {
+		return fmt.Sprintf("is no longer needed: %s has its own workers again. The revived ones would hang the next uninstall", r.Version)
+	}
 	return fmt.Sprintf("is no longer needed: no open run is pinned to %s. Its workers would hang the next uninstall", r.Version)
 }

@@ -24,16 +24,19 @@ func requiredBy(pod *corev1.PodSpec) (needs []Need) {
 	return needs
 }
 
-// missing says which of the namespace and the needs are gone, and which could not be checked.
-func missing(ctx context.Context, cluster kubernetes.Interface, namespace string, needs []Need) (gone, unverified []string) {
+// checkNeeds notes which of the namespace and the needs are gone, and which could not be checked.
+func (r *Revival) checkNeeds(ctx context.Context, cluster kubernetes.Interface, namespace string, needs []Need) {
+	gone := func(what, why string) {
+		r.Missing, r.Obstacles = append(r.Missing, what), append(r.Obstacles, what+" "+why)
+	}
 	ctx, cancel := context.WithTimeout(ctx, 3*kube.CallTimeout)
 	defer cancel()
 	core, get := cluster.CoreV1(), metav1.GetOptions{}
 	// Many who may deploy to a namespace may not read it, and kubectl will tell them anyway.
 	if found, err := core.Namespaces().Get(ctx, namespace, get); apierrors.IsNotFound(err) {
-		gone = append(gone, fmt.Sprintf("the namespace %s is gone: create it first", namespace))
+		gone("the namespace "+namespace, "is gone: create it first")
 	} else if err == nil && found.DeletionTimestamp != nil {
-		gone = append(gone, fmt.Sprintf("the namespace %s is being deleted: create it again once it is gone", namespace))
+		gone("the namespace "+namespace, "is being deleted: create it again once it is gone")
 	}
 	slices.SortFunc(needs, compareNeeds)
 	for _, n := range slices.CompactFunc(needs, func(a, b Need) bool { return compareNeeds(a, b) == 0 }) {
@@ -54,10 +57,9 @@ func missing(ctx context.Context, cluster kubernetes.Interface, namespace string
 			_, err = core.PersistentVolumeClaims(namespace).Get(ctx, n.Name, get)
 		}
 		if apierrors.IsNotFound(err) {
-			gone = append(gone, fmt.Sprintf("%s %s/%s is gone, and the pods need it: restore it first", n.Kind, namespace, n.Name))
+			gone(fmt.Sprintf("%s %s/%s", n.Kind, namespace, n.Name), "is gone, and the pods need it: restore it first")
 		} else if err != nil {
-			unverified = append(unverified, fmt.Sprintf("could not check %s %s/%s, which the pods need: %v", n.Kind, namespace, n.Name, err))
+			r.Unverified = append(r.Unverified, fmt.Sprintf("could not check %s %s/%s, which the pods need: %v", n.Kind, namespace, n.Name, err))
 		}
 	}
-	return gone, unverified
 }

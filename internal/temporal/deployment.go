@@ -43,6 +43,11 @@ type Deployment struct {
 // Routed reports whether the deployment sends new work to any version.
 func (d *Deployment) Routed() bool { return d.Current != "" || d.Ramping }
 
+// RoutesTo reports whether a build is current or ramping. d is nil for a deployment that does not exist.
+func (d *Deployment) RoutesTo(build string) bool {
+	return d != nil && (d.Current == build || d.RampingBuildID == build)
+}
+
 // Changed returns when the deployment last got a version or new routing.
 func (d *Deployment) Changed() time.Time {
 	return slices.MaxFunc([]time.Time{d.Created, d.LatestCreated, d.RoutingChanged}, time.Time.Compare)

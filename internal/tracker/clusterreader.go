@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -15,11 +15,15 @@ import (
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/revive"
 	"github.com/pinwatch/pinwatch/internal/targets"
+	"github.com/pinwatch/pinwatch/internal/text"
 	"github.com/pinwatch/pinwatch/internal/twds"
 )
 
-// maxNamedInSituation bounds the siblings and the obstacles that a situation names.
-const maxNamedInSituation = 3
+const (
+	// maxNamedInSituation bounds the siblings and the obstacles that a situation names.
+	maxNamedInSituation = 3
+	maxPodTrouble       = 400
+)
 
 // ClusterReader reads what Kubernetes shows of a finding's deployment. It implements Situations.
 type ClusterReader struct {
@@ -90,9 +94,9 @@ func (r ClusterReader) CachedSituation(f incident.Finding) *incident.Situation {
 			break
 		}
 		// The teardown reads past the cache, and may have seen the deletion first.
-		s.Phase, s.Namespace, s.ByController = incident.Live, t.Namespace, false
+		s.Phase, s.Namespace, s.ByController, s.InstalledAt = incident.Live, t.Namespace, false, t.CreationTimestamp.UTC()
 		if t.Terminating() || (f.Object != nil && f.Object.UID == string(t.UID) && !f.Object.DeletedAt.IsZero()) {
-			s.Phase, s.ByController = incident.Deleting, t.Has(kube.ControllerFinalizer)
+			s.Phase, s.ByController, s.InstalledAt = incident.Deleting, t.Has(kube.ControllerFinalizer), time.Time{}
 		}
 	}
 	if tenant, prefixed := name.K8sNamespace(); s.Namespace == "" && prefixed && kube.InScope(r.Config.Namespaces, tenant) {
@@ -117,16 +121,16 @@ func (r ClusterReader) siblings(o *incident.Object) (names []string) {
 	return names[:min(len(names), maxNamedInSituation)]
 }
 
-// NewReading returns a function that reads a whole situation, or fails. It lists each namespace's Deployments once.
-// Deadlock says that the teardown has seen the worker controller wait for the deployment's pollers.
-func (r ClusterReader) NewReading() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
+// NewReading returns one that lists each namespace's Deployments once.
+func (r ClusterReader) NewReading() Reading {
 	listings := map[string]func() (kube.Workers, error){}
 	return func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error) {
 		s := r.CachedSituation(f)
 		if s == nil {
 			return nil, errors.New("the WorkerDeployments have not been listed yet")
 		}
-		if !s.Phase.Terminating() && f.BuildID != "" {
+		s.Image, s.Chart = f.Situation().Image, f.Situation().Chart
+		if f.BuildID != "" && (s.Image == "" || !s.Phase.Terminating()) {
 			if err := r.readRevival(ctx, f, s); err != nil {
 				return nil, err
 			}
@@ -146,6 +150,10 @@ func (r ClusterReader) NewReading() func(ctx context.Context, f incident.Finding
 		for _, w := range workers.StandIns().Of(f.Namespace, f.Deployment) {
 			s.StandIns = append(s.StandIns, w.Name)
 		}
+		for _, w := range workers.Revived(f.BuildID).Of(f.Namespace, f.Deployment) {
+			s.Revived = append(s.Revived, w.Name)
+		}
+		r.readPodTrouble(ctx, f.BuildID, s)
 		switch {
 		case s.Phase != incident.Deleting || !s.Listed:
 		case len(s.Workers) == 0:
@@ -154,6 +162,21 @@ func (r ClusterReader) NewReading() func(ctx context.Context, f incident.Finding
 			s.Phase = incident.Deadlocked
 		}
 		return s, nil
+	}
+}
+
+// readPodTrouble names no cause if the pods cannot be listed, or may yet start by themselves.
+func (r ClusterReader) readPodTrouble(ctx context.Context, build string, s *incident.Situation) {
+	n := slices.IndexFunc(s.Workers, func(w incident.Worker) bool { return w.BuildID == build && !w.Ready })
+	if n < 0 || s.Phase.Terminating() {
+		return
+	}
+	pods, _ := r.Cluster.SomePods(ctx, s.Namespace, s.Workers[n].Selector)
+	for _, pod := range pods {
+		if trouble := kube.TroubleOf(pod); trouble.Lasting() || trouble.Reason == kube.Unschedulable {
+			s.PodReason, s.PodTrouble = trouble.Reason, text.Truncate(trouble.Detail, maxPodTrouble)
+			return
+		}
 	}
 }
 
@@ -167,13 +190,17 @@ func (r ClusterReader) readRevival(ctx context.Context, f incident.Finding, s *i
 		return nil
 	case err != nil || ctx.Err() != nil:
 		return cmp.Or(err, ctx.Err())
-	case len(revival.Obstacles) > 0:
-		s.Revival, s.Obstacle = incident.RevivalBlocked, strings.Join(revival.Obstacles[:min(len(revival.Obstacles), maxNamedInSituation)], "; ")
+	case s.Phase.Terminating(): // What the pods need is going too.
+	case len(revival.Missing) == 1:
+		s.Revival, s.Obstacle = incident.RevivalBlocked, revival.Missing[0]+" is gone"
+	case len(revival.Missing) > 1:
+		s.Revival, s.Obstacle = incident.RevivalBlocked, text.FirstOf(revival.Missing, maxNamedInSituation)+" are gone"
 	case len(revival.Unverified) > 0:
 		s.Revival = incident.RevivalUnverified
 	default:
 		s.Revival = incident.RevivalPossible
 	}
+	s.Image, s.Chart = revival.Image, revival.Chart
 	if s.Phase == "" && r.watches(revival.Deployments[0].Namespace) { // Only a TWD's Deployments leave a template.
 		s.Phase, s.Namespace = incident.Gone, revival.Deployments[0].Namespace
 	}

@@ -135,34 +135,60 @@ func (t *Tracker) send(ctx context.Context, sink sinks.Sink, audit incident.Audi
 	return nil
 }
 
-func (t *Tracker) notifierJobs(notifier sinks.Notifier) []sinks.Job {
+// plan asks a notifier what is due.
+func (t *Tracker) plan(notifier sinks.Notifier) []sinks.Message {
 	t.mu.Lock()
 	incidents := make([]*incident.Incident, 0, len(t.incidents))
 	for _, entry := range t.incidents {
-		incidents = append(incidents, entry.Incident)
+		i := entry.Incident
+		if t.counting[countedDeployment{i.Namespace, i.Deployment}] > 0 {
+			i = new(*i)
+			i.Counting = true
+		}
+		incidents = append(incidents, i)
 	}
 	t.mu.Unlock()
 	slices.SortFunc(incidents, func(a, b *incident.Incident) int {
 		return cmp.Or(a.OpenedAt.Compare(b.OpenedAt), cmp.Compare(a.ID, b.ID))
 	})
+	return notifier.Plan(incidents, time.Now())
+}
 
+func (t *Tracker) notifierJobs(notifier sinks.Notifier) []sinks.Job {
 	var jobs []sinks.Job
-	for _, message := range notifier.Plan(incidents, time.Now()) {
+	for _, message := range t.plan(notifier) {
 		jobs = append(jobs, sinks.Job{Key: message.Key, Group: message.Group, Do: func(ctx context.Context) error {
-			deliveries, err := message.Send(ctx)
-			t.mu.Lock()
-			for id, delivery := range deliveries {
-				t.change(id, func(i incident.Incident) incident.Incident { return i.Delivered(notifier.Name(), delivery) })
-			}
-			t.mu.Unlock()
-			// A crash before the receipt is stored repeats the message, so it does not wait its turn.
-			for id := range deliveries {
-				t.writeNow(ctx, func(ctx context.Context) error { return t.writeIncident(ctx, id) })
-			}
-			return t.noteSend(notifier.Name(), err)
+			return t.notify(ctx, notifier, message)
 		}})
 	}
 	return jobs
+}
+
+func (t *Tracker) notify(ctx context.Context, notifier sinks.Notifier, message sinks.Message) error {
+	if len(message.Refresh) > 0 && t.situations != nil {
+		t.refresh(ctx, message.Refresh)
+		planned := t.plan(notifier)
+		n := slices.IndexFunc(planned, func(m sinks.Message) bool { return m.Key == message.Key })
+		if n < 0 {
+			return nil
+		}
+		message = planned[n]
+	}
+	deliveries, err := message.Send(ctx)
+	t.mu.Lock()
+	for id, delivery := range deliveries {
+		t.change(id, func(i incident.Incident) incident.Incident { return i.Delivered(notifier.Name(), delivery) })
+	}
+	t.mu.Unlock()
+	if message.NoCall {
+		t.writer.Wake()
+		return nil
+	}
+	// A crash before the receipt is stored repeats the message, so it does not wait its turn.
+	for id := range deliveries {
+		t.writeNow(ctx, func(ctx context.Context) error { return t.writeIncident(ctx, id) })
+	}
+	return t.noteSend(notifier.Name(), err)
 }
 
 func (t *Tracker) noteSend(sink string, err error) error {

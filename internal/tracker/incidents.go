@@ -4,8 +4,10 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 )
 
 // incidentEntry is an incident in memory. The Incident is replaced, never
@@ -15,6 +17,9 @@ type incidentEntry struct {
 	record
 	// unlisted is set when a scan has seen runs that may not be in the log.
 	unlisted bool
+	// aftermathRead is when a resolved incident's deployment was last read, and zero what the counts of its runs have left.
+	aftermathRead time.Time
+	zero          pinned.Zero
 }
 
 // change applies a transition to an incident, or to the zero one, and reports
@@ -33,7 +38,9 @@ func (t *Tracker) change(id string, transition func(incident.Incident) incident.
 		entry = &incidentEntry{record: newRecord()}
 		t.incidents[id] = entry
 	}
-	entry.Incident = &next
+	if entry.Incident = &next; next.Open() {
+		entry.zero = pinned.Zero{}
+	}
 	if next.Differs(old) {
 		entry.changes++
 	}
@@ -67,6 +74,25 @@ func (t *Tracker) Raise(ctx context.Context, finding incident.Finding) {
 		return i.Raised(findings[0], now())
 	})
 }
+
+// Counting says that a teardown is about to raise a deployment's builds one by one, until done is called.
+// Notifiers wait a moment for that, so that people hear the total.
+func (t *Tracker) Counting(ref incident.DeploymentRef) (done func()) {
+	key := countedDeployment{ref.Namespace, ref.Deployment}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counting[key]++
+	return func() {
+		t.mu.Lock()
+		if t.counting[key]--; t.counting[key] == 0 {
+			delete(t.counting, key)
+		}
+		t.mu.Unlock()
+		t.wake()
+	}
+}
+
+type countedDeployment struct{ namespace, name string }
 
 // continueIncidents gives each finding that has no open incident the ID of one whose problem it continues.
 // Otherwise that one would resolve with its runs still stranded.

@@ -6,10 +6,15 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/pinned"
 )
 
-// firstReadTimeout is how long a new incident waits for its situation. It then opens with what the cache shows.
-const firstReadTimeout = 3 * time.Second
+const (
+	// firstReadTimeout is how long a new incident waits for its situation. It then opens with what the cache shows.
+	firstReadTimeout = 3 * time.Second
+	// refreshTimeout is how long a message waits for a newer one.
+	refreshTimeout = 2 * time.Second
+)
 
 // Situations reads what Kubernetes shows of a finding's deployment.
 type Situations interface {
@@ -19,8 +24,12 @@ type Situations interface {
 	HasLeft(incident.Finding) bool
 	// CachedSituation makes no call. It may return nil.
 	CachedSituation(incident.Finding) *incident.Situation
-	NewReading() func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error)
+	NewReading() Reading
+	Aftermath(context.Context, incident.Finding, incident.Situation, pinned.Zero) (incident.Aftermath, pinned.Zero, error)
 }
+
+// Reading reads a whole situation, or fails. Deadlock says that the teardown has seen the worker controller wait for the deployment's pollers.
+type Reading func(ctx context.Context, f incident.Finding, deadlock bool) (*incident.Situation, error)
 
 // addSituations gives a situation to each finding that would open an incident or change its kind,
 // so that its first message is true. With cacheOnly, a Terminating object costs no call.
@@ -77,6 +86,34 @@ func (t *Tracker) deadlocks() map[deployment]bool {
 	return found
 }
 
+// refresh reads the incidents' situations again, so that a message is made from the state at the moment
+// of sending. What cannot be read in time stays as it was.
+func (t *Tracker) refresh(ctx context.Context, ids []string) {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	read := t.situations.NewReading()
+	for _, id := range ids {
+		var known incident.Incident
+		t.mu.Lock()
+		if entry := t.incidents[id]; entry != nil {
+			known = *entry.Incident
+		}
+		deadlock := t.deadlocks()[t.deploymentOf(known.Finding)]
+		t.mu.Unlock()
+		switch {
+		case ctx.Err() != nil || !known.InStory():
+		case !known.Open():
+			t.readAftermath(ctx, read, id)
+		default:
+			if s, err := read(ctx, known.Finding, deadlock); err == nil {
+				t.setSituation(id, s)
+			}
+		}
+	}
+	t.wake()
+	t.writer.Wake()
+}
+
 // followSituations keeps the advice of open incidents true until ctx ends.
 func (t *Tracker) followSituations(ctx context.Context) {
 	ticker := time.NewTicker(t.options.Timing.CachePoll)
@@ -124,16 +161,23 @@ func (t *Tracker) readSituations(ctx context.Context, lastRead map[string]time.T
 	return tried
 }
 
-// readInterval is short while the cache disagrees with the incident.
+// readInterval is short while the cache disagrees with the incident, or a reinstall's workers are about to appear.
 func (t *Tracker) readInterval(f incident.Finding, cached *incident.Situation, deadlock bool) time.Duration {
-	known, cachedPhase := f.Phase(), cached.Phase
+	known := f.Situation()
 	switch {
-	case f.AwaitsSiblings() != (len(cached.Siblings) > 0):
-		fallthrough
-	case cachedPhase.Terminating() != known.Terminating(), (cachedPhase == incident.Live) != (known == incident.Live), deadlock && known == incident.Deleting:
+	case disagree(known, *cached), deadlock && known.Phase == incident.Deleting, t.justInstalled(known) && known.AwaitsWorkers():
 		return t.options.Timing.CachePoll / 2
-	case known.Terminating():
+	case known.Phase.Terminating():
 		return t.options.Timing.Retry
 	}
 	return t.options.Timing.AdviceRefresh
+}
+
+func disagree(known, cached incident.Situation) bool {
+	return (len(known.Siblings) > 0) != (len(cached.Siblings) > 0) ||
+		known.Phase.Terminating() != cached.Phase.Terminating() || (known.Phase == incident.Live) != (cached.Phase == incident.Live)
+}
+
+func (t *Tracker) justInstalled(s incident.Situation) bool {
+	return time.Since(s.InstalledAt) < t.options.Timing.Reinstall
 }

@@ -88,6 +88,8 @@ type Tracker struct {
 	targets   map[incident.Target]*targetState
 	// lifeboats is keyed by the lifeboat's own ID.
 	lifeboats map[string]incident.LifeboatReport
+	// counting holds how many teardowns are counting each deployment's runs.
+	counting map[countedDeployment]int
 	// namespaceIDs is what the scans have said of each target and alias.
 	namespaceIDs map[incident.Target]string
 	// unreadable holds the IDs of unreadable records by kind.
@@ -109,6 +111,7 @@ func New(options Options, situations Situations, runs Runs) *Tracker {
 		audits:        map[string]*auditEntry{},
 		targets:       map[incident.Target]*targetState{},
 		lifeboats:     map[string]incident.LifeboatReport{},
+		counting:      map[countedDeployment]int{},
 		namespaceIDs:  map[incident.Target]string{},
 		unreadable:    map[string]map[string]bool{incidentKind: {}, auditKind: {}},
 	}
@@ -127,6 +130,9 @@ func (t *Tracker) Run(ctx context.Context) {
 	}}
 	if t.situations != nil {
 		loops = append(loops, t.followSituations)
+	}
+	if t.situations != nil && len(t.options.Notifiers) > 0 {
+		loops = append(loops, t.followAftermaths)
 	}
 	for _, queue := range t.queues {
 		loops = append(loops, func(ctx context.Context) { runAndFlush(ctx, queue) })

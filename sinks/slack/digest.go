@@ -4,112 +4,75 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/pinwatch/pinwatch/internal/advice"
-	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
-// followUp returns the message that tells what has become of incidents that
-// were already announced: news if there is any, and else a reminder.
-func (r renderer) followUp(incidents []*incident.Incident, mention string, now time.Time) message {
-	lines := make([]string, len(incidents))
-	for n, i := range incidents {
-		if lines[n] = icon(i) + " " + join(" ", development(i, now), r.headline(i)); !i.Open() && onlyLifeboatNews(i) {
-			lines[n] = afterResolution(i, now)
+// affected counts the runs of a story's open incidents.
+func affected(s *story) (total int64) {
+	for _, i := range s.Incidents {
+		if i.Open() && !i.Kind.AboutLimit() && !i.Kind.AboutDeletion() {
+			total += i.Count
 		}
 	}
-	if len(incidents) == 1 {
-		i := incidents[0]
-		m := message{summary: r.summary(mention, lines[0]), sections: []string{fit(maxSection, join(" ", mention, lines[0]), allClear(i))}, footer: r.footer(i)}
-		onlyRetired := onlyLifeboatNews(i) && i.Lifeboat.State == incident.LifeboatRetired
-		if i.Open() && len(i.News(name)) > 0 && !onlyRetired {
-			plan := r.advice(i)
-			m.sections = append(m.sections, escape(plan.Say, maxAdvice))
-			m.sections = append(m.sections, r.steps(i, plan, maxMessage-m.size())...)
-		} else if i.Lifeboat.State != "" {
-			m.sections = append(m.sections, escape(i.Lifeboat.Detail, maxCause))
-		}
-		return m
-	}
-	return r.list("News of "+text.Count(len(incidents), "incident"), mention, incidents, lines)
+	return total
 }
 
-var progress = map[incident.Phase]string{
-	incident.Deleting:   "*Its deletion is under way; do not reinstall yet:*",
-	incident.Deadlocked: "*The deletion will not end by itself; do not reinstall yet:*",
-	incident.Stalled:    "*The workers are gone; do not reinstall yet:*",
-	incident.Gone:       "*It is now safe to reinstall:*",
-	incident.Live:       "*It has been installed again:*",
-}
-
-func development(i *incident.Incident, now time.Time) string {
-	news := i.News(name)
-	switch {
-	case onlyLifeboatNews(i):
-		return lifeboatNews[news[len(news)-1].Lifeboat]
-	case !i.Open():
-		return "After " + span(i.ResolvedAt.Sub(i.OpenedAt)) + ":"
-	case len(news) == 0:
-		return "*Still open* after " + span(now.Sub(i.OpenedAt)) + ":"
-	case slices.ContainsFunc(news, func(r incident.Revision) bool { return r.Change.Opens() }):
-		return "*Resolved, and open again:*"
-	}
-	news = slices.DeleteFunc(news, aboutLifeboat)
-	switch {
-	case news[len(news)-1].Change == incident.Progressed && i.Phase() == incident.Gone && i.AwaitsSiblings():
-		return "*The object is gone, but not its whole release; do not reinstall yet:*"
-	case news[len(news)-1].Change == incident.Progressed:
-		return progress[i.Phase()]
-	case news[len(news)-1].Change == incident.Grew:
-		return "*The count has at least doubled:*"
-	}
-	return "*It has got worse:*"
-}
-
-// digest returns one message for many incidents, the largest open ones first.
-func (r renderer) digest(incidents []*incident.Incident, mention string) message {
-	weight := func(i *incident.Incident) int64 {
-		if !i.Open() {
+// digest returns one message for many stories, the largest open ones first.
+func (r renderer) digest(stories []*story, mention string) message {
+	weight := func(s *story) int64 {
+		if !s.Open() {
 			return -1
 		}
-		return i.Count
+		return affected(s)
 	}
-	incidents = slices.Clone(incidents)
-	slices.SortStableFunc(incidents, func(a, b *incident.Incident) int { return cmp.Compare(weight(b), weight(a)) })
-	var open int
-	var affected int64
-	lines := make([]string, len(incidents))
-	for n, i := range incidents {
-		lines[n] = icon(i) + " " + r.headline(i)
-		if i.Open() {
-			open++
-		}
-		if i.Open() && !i.Kind.AboutLimit() {
-			affected += i.Count
-		}
+	stories = slices.Clone(stories)
+	slices.SortStableFunc(stories, func(a, b *story) int { return cmp.Compare(weight(b), weight(a)) })
+	var incidents, open int
+	var total int64
+	green := true
+	lines := make([]string, len(stories))
+	for n, s := range stories {
+		lines[n] = headlineOf(s).line("")
+		incidents, open, total = incidents+len(s.Incidents), open+len(openIncidents(s)), total+affected(s)
+		green = green && s.green()
 	}
-	header := "✅ Resolved: " + text.Count(len(incidents), "incident")
-	if open > 0 {
-		header = fmt.Sprintf("🚨 %s at once: %d open", text.Count(len(incidents), "incident"), open)
+	var header string
+	switch counted := text.Count(incidents, "incident"); {
+	case open > 0:
+		header = fmt.Sprintf("🚨 %s at once: %d open", counted, open)
+	case green:
+		header = "✅ Resolved: " + counted
+	default:
+		header = "ℹ️ Resolved: " + counted
 	}
-	if affected > 0 { // Where pinwatch cannot look, the number is unknown and not zero.
-		header += ", affecting " + text.Count(affected, "workflow")
+	if total > 0 { // Where pinwatch cannot look, the number is unknown and not zero.
+		header += ", affecting " + text.Count(total, "workflow")
 	}
-	return r.list(header, mention, incidents, lines)
+	return r.list(header, mention, stories, lines)
+}
+
+// roundUp returns one reply for many stories.
+func (r renderer) roundUp(due []reply, mention string) message {
+	var incidents int
+	stories, lines := make([]*story, len(due)), make([]string, len(due))
+	for n, one := range due {
+		stories[n], lines[n] = one.story, join(" ", headlineOf(one.story).line(one.prefix), nextStep(one.steps))
+		incidents += len(one.Incidents)
+	}
+	return r.list("News of "+text.Count(incidents, "incident"), mention, stories, lines)
 }
 
 // list shows as many lines as a phone can bear, and says where the rest are.
-func (r renderer) list(header, mention string, incidents []*incident.Incident, lines []string) message {
+func (r renderer) list(header, mention string, stories []*story, lines []string) message {
 	const maxLines = 20
-	m := message{summary: r.summary(mention, header), header: header, sections: []string{mention}}
+	m := message{summary: r.summary(mention, header+"."), header: header, sections: []string{mention}}
 	m.footer = join(" · ", labelled("Cluster ", code(r.config.Cluster)),
-		"workflows and recovery commands: "+inlineCommand(advice.ShowIncident("ID", r.stateFlags)), link(r.config.RunbookURL, "Runbook"))
+		"workflows and recovery commands: "+inlineCommand(r.reader.Command("incidents", "ID")), link(r.config.RunbookURL, "Runbook"))
 	for n, line := range lines {
-		line += " · incident " + code(incidents[n].ID)
+		line = fit(maxSection, line+" · "+r.footer(stories[n], false))
 		if n == maxLines || m.size()+len(line) > maxMessage-maxName {
-			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, inlineCommand(advice.ListIncidents(r.stateFlags))))
+			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, inlineCommand(r.reader.Command("incidents"))))
 			break
 		}
 		m.sections = append(m.sections, line)

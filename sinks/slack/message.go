@@ -2,6 +2,7 @@ package slack
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +16,6 @@ import (
 const (
 	maxHeader  = 150
 	maxSection = 2900
-	maxSummary = 1000
 	maxPlain   = 3900
 	maxMessage = 10_000
 	// maxName is the most that is shown of one name, once it is escaped.
@@ -53,6 +53,16 @@ func (m message) blocks() []api.Block {
 // does not fit is left out whole, so that no command is cut.
 func (m message) plain() string {
 	return fit(maxPlain, append([]string{m.summary, m.footer}, m.sections...)...)
+}
+
+// with adds those of the sections that fit.
+func (m message) with(sections ...string) message {
+	for _, section := range sections {
+		if m.size()+len(section) <= maxMessage {
+			m.sections = append(slices.Clip(m.sections), section)
+		}
+	}
+	return m
 }
 
 func (m message) size() int {
@@ -97,6 +107,8 @@ func code(name string) string {
 	}
 	return "`" + escape(name, maxName) + "`"
 }
+
+func inlineCommand(line string) string { return "`" + escaper.Replace(line) + "`" }
 
 // codeBlock returns a block to copy from, or "" if the line cannot be shown exactly.
 func codeBlock(line string) string {

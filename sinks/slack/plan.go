@@ -2,60 +2,58 @@ package slack
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/sinks"
 )
 
 const (
-	// maxSingles is how many incidents get messages of their own within stormWindow.
+	// maxSingles is how many stories get messages of their own within stormWindow.
 	maxSingles  = 5
 	stormWindow = time.Minute
-	// gatherTime is how long further incidents then gather for each digest.
+	// gatherTime is how long further stories then gather for each digest.
 	gatherTime = 15 * time.Second
 )
 
 type deliveries = map[string]incident.Delivery
 
-// groups sorts incidents by a key, and keeps the keys in order of appearance.
+// groups sorts stories by a key, and keeps the keys in order of appearance.
 type groups struct {
 	keys    []string
-	members map[string][]*incident.Incident
+	members map[string][]*story
 }
 
-func (g *groups) add(key string, i *incident.Incident) {
+func (g *groups) add(key string, s *story) {
 	if g.members == nil {
-		g.members = map[string][]*incident.Incident{}
+		g.members = map[string][]*story{}
 	}
 	if g.members[key] == nil {
 		g.keys = append(g.keys, key)
 	}
-	g.members[key] = append(g.members[key], i)
+	g.members[key] = append(g.members[key], s)
 }
 
-// Plan implements sinks.Notifier. New incidents come first. An edit comes before
+// reply is a story with what it has to say.
+type reply struct {
+	*story
+	news
+}
+
+// Plan implements sinks.Notifier. New stories come first. An edit comes before
 // the reply that goes with it, so that a deleted first message is noticed.
 func (n *Notifier) Plan(incidents []*incident.Incident, now time.Time) []sinks.Message {
-	n.followers = n.followersAmong(incidents)
 	var fresh, threads, loose groups
-	for _, i := range incidents {
-		delivery, subscribed := i.Deliveries[name]
-		news := slices.DeleteFunc(i.News(name), aboutLifeboat)
-		switch {
-		case !subscribed:
-		case len(news) > 0 && news[0].Change.Opens(), delivery.Time.IsZero() && (i.Open() || len(news) > 0):
-			channel, _ := n.route(i)
-			fresh.add(channel, i)
-		case delivery.Receipt.Message != "" && !n.client.webhook:
-			threads.add(delivery.Receipt.Channel+"/"+delivery.Receipt.Message, i)
-		case n.due(i, now):
-			channel, _ := n.route(i)
-			loose.add(channel, i)
+	for _, s := range n.stories(awake(incidents, now), now) {
+		switch receipt := s.told.Receipt; {
+		case s.announced() && receipt.Message != "" && !n.client.webhook:
+			threads.add(receipt.Channel+"/"+receipt.Message, s)
+		case n.held(s, now):
+		case s.announced():
+			loose.add(s.channel, s)
+		case !s.Over() || hasNews(s):
+			fresh.add(s.channel, s)
 		}
 	}
 
@@ -69,157 +67,234 @@ func (n *Notifier) Plan(incidents []*incident.Incident, now time.Time) []sinks.M
 	for _, channel := range fresh.keys {
 		add(channel, n.planAnnouncements(channel, fresh.members[channel], now))
 	}
+	silent := deliveries{}
 	for _, key := range threads.keys {
 		members := threads.members[key]
-		add(members[0].Deliveries[name].Receipt.Route, n.planThread(key, members, now))
+		add(members[0].told.Receipt.Route, n.planThread(key, members, now, silent))
 	}
 	for _, channel := range loose.keys {
-		add(channel, n.planLoose(channel, loose.members[channel], now))
+		add(channel, n.planLoose(channel, n.replies(loose.members[channel], now, silent), now))
+	}
+	if len(silent) > 0 {
+		messages = append(messages, sinks.Message{Key: "no news", NoCall: true, Send: func(context.Context) (deliveries, error) { return silent, nil }})
 	}
 	return messages
 }
 
-// due reports whether an announced incident has news, or needs a reminder.
-func (n *Notifier) due(i *incident.Incident, now time.Time) bool {
-	repeat := n.config.Slack.RepeatInterval
-	remind := i.Open() && i.Misses == 0 && !i.Acknowledged(now) && repeat > 0 && now.Sub(i.Deliveries[name].Time) >= repeat
-	// A deployment can stay near a limit for good.
-	return (remind && i.Kind != incident.LimitNear) || len(i.News(name)) > 0
+// awake leaves out the threads whose incidents all ended long ago, which is most of the ledger.
+func awake(incidents []*incident.Incident, now time.Time) []*incident.Incident {
+	threadOf := func(i *incident.Incident) string {
+		if receipt := i.Deliveries[name].Receipt; receipt.Message != "" {
+			return receipt.Message
+		} else if receipt.Story != "" {
+			return receipt.Story
+		}
+		return i.ID
+	}
+	live := map[string]bool{}
+	for _, i := range incidents {
+		shown := i.Deliveries[name].Receipt.Shown
+		if i.Open() || now.Sub(i.Latest().Time) < dormantAfter || i.Lifeboat.Exists() || i.Lingers(now) || len(i.News(name)) > 0 || showsUnfinished(shown) {
+			live[threadOf(i)] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(incidents), func(i *incident.Incident) bool { return !live[threadOf(i)] })
 }
 
-// shown identifies what an incident's first message should show.
-func shown(i *incident.Incident, now time.Time) string {
-	state := strconv.Itoa(i.Revision)
-	switch {
-	case i.Open():
-		state += " " + incident.Hash(title(i), fmt.Sprint(i.Count, i.WorkerDeployments, advice.For(i.Finding, advice.Wording{})))
-	case i.Kind == incident.TeardownStuck: // As earlier releases stored it, so that an upgrade edits nothing.
-		state += " " + incident.Hash(fmt.Sprint(i.Remedy))
-	}
-	if i.Acknowledged(now) {
-		state += " acknowledged until " + i.Ack.Until.UTC().Format(time.RFC3339)
-	}
-	return state
+func hasNews(s *story) bool {
+	return slices.ContainsFunc(s.Incidents, func(i *incident.Incident) bool { return len(i.News(name)) > 0 })
+}
+
+// recent returns when the channel's stories of the last stormWindow were announced.
+func (n *Notifier) recent(channel string, now time.Time) []time.Time {
+	n.announced[channel] = slices.DeleteFunc(n.announced[channel], func(t time.Time) bool { return now.Sub(t) > stormWindow })
+	return n.announced[channel]
+}
+
+func (n *Notifier) inStorm(channel string, now time.Time) bool {
+	return len(n.recent(channel, now)) >= maxSingles
 }
 
 // planAnnouncements holds nothing back until a channel has had its share of
-// single messages. After that, incidents gather into digests.
-func (n *Notifier) planAnnouncements(channel string, incidents []*incident.Incident, now time.Time) []sinks.Message {
-	recent := slices.DeleteFunc(n.announced[channel], func(t time.Time) bool { return now.Sub(t) > stormWindow })
-	n.announced[channel] = recent
+// single messages. After that, stories gather into digests.
+func (n *Notifier) planAnnouncements(channel string, stories []*story, now time.Time) []sinks.Message {
+	recent := n.recent(channel, now)
 	if len(recent) >= maxSingles && now.Sub(recent[len(recent)-1]) < gatherTime {
 		return nil
 	}
-	if len(recent)+len(incidents) > maxSingles {
-		return []sinks.Message{n.announce("announce "+channel, channel, incidents, now)}
+	if len(recent)+len(stories) > maxSingles {
+		return []sinks.Message{n.announce("announce "+channel, stories, now)}
 	}
-	messages := make([]sinks.Message, len(incidents))
-	for index, i := range incidents {
-		messages[index] = n.announce("announce "+i.ID, channel, incidents[index:index+1], now)
+	messages := make([]sinks.Message, len(stories))
+	for index, s := range stories {
+		messages[index] = n.announce("announce "+s.Incidents[0].ID, stories[index:index+1], now)
 	}
 	return messages
 }
 
-func (n *Notifier) announce(key, channel string, incidents []*incident.Incident, now time.Time) sinks.Message {
-	return sinks.Message{Key: key, Send: func(ctx context.Context) (deliveries, error) {
-		digest := len(incidents) > 1
-		at, err := n.client.send(ctx, place{channel: channel}, n.firstOrDigest(incidents, digest, now))
+// toRefresh names the incidents whose plan a message shows. A digest shows none.
+func toRefresh(stories ...*story) (ids []string) {
+	for _, i := range stories[0].Incidents {
+		if len(stories) == 1 && i.InStory() {
+			ids = append(ids, i.ID)
+		}
+	}
+	return ids
+}
+
+func (n *Notifier) announce(key string, stories []*story, now time.Time) sinks.Message {
+	channel, digest := stories[0].channel, len(stories) > 1
+	return sinks.Message{Key: key, Refresh: toRefresh(stories...), Send: func(ctx context.Context) (deliveries, error) {
+		at, err := n.client.send(ctx, place{channel: channel}, n.firstOrDigest(stories, digest, now))
 		if err != nil {
 			return nil, err
 		}
-		for range incidents {
+		updated := deliveries{}
+		for _, s := range stories {
 			n.announced[channel] = append(n.announced[channel], now)
+			receipt := s.heard(incident.Receipt{Route: channel, Channel: at.channel, Message: at.timestamp, Digest: digest})
+			receipt.Shown = n.shown(s, digest, now)
+			for _, i := range s.Incidents {
+				updated[i.ID] = incident.Delivery{Revision: i.Revision, Time: now.UTC(), Receipt: receipt}
+			}
 		}
-		return update(incidents, func(i *incident.Incident, d *incident.Delivery) {
-			d.Revision, d.Time = i.Revision, now.UTC()
-			d.Receipt = incident.Receipt{Route: channel, Channel: at.channel, Message: at.timestamp, Digest: digest, Shown: shown(i, now)}
-		}), nil
+		return updated, nil
 	}}
 }
 
-func (n *Notifier) firstOrDigest(incidents []*incident.Incident, digest bool, now time.Time) message {
-	if digest {
-		return n.digest(incidents, n.mentions(incidents))
+func (n *Notifier) firstOrDigest(stories []*story, digest bool, now time.Time) message {
+	var mentions []string
+	for _, s := range stories {
+		if s.NeedsPerson() && !s.follower {
+			mentions = append(mentions, s.mention)
+		}
 	}
-	return n.first(incidents[0], n.mentions(incidents), now)
+	if digest {
+		return n.digest(stories, spellMentions(mentions))
+	}
+	return n.first(stories[0], spellMentions(mentions), now)
+}
+
+// replies returns those of the stories that have news. It adds to silent the deliveries of changes that are none.
+func (n *Notifier) replies(stories []*story, now time.Time, silent deliveries) (due []reply) {
+	for _, s := range stories {
+		if n.held(s, now) {
+			continue
+		}
+		if v := n.newsOf(s, now); v.due {
+			due = append(due, reply{s, v})
+			continue
+		}
+		receipt := s.told.Receipt
+		if s.legacy() && !s.Over() {
+			receipt = s.heard(receipt)
+		}
+		for _, i := range s.Incidents {
+			d := i.Deliveries[name]
+			if len(i.News(name)) > 0 || d.Receipt.Story != receipt.Story || slices.Contains(s.joiners, i) {
+				receipt.Shown = d.Receipt.Shown
+				silent[i.ID] = incident.Delivery{Revision: i.Revision, Time: s.told.Time, Receipt: receipt}
+			}
+		}
+	}
+	return due
 }
 
 // planThread keeps one first message true, and replies under it.
-func (n *Notifier) planThread(key string, members []*incident.Incident, now time.Time) []sinks.Message {
-	receipt := members[0].Deliveries[name].Receipt
+func (n *Notifier) planThread(key string, members []*story, now time.Time, silent deliveries) []sinks.Message {
+	receipt := members[0].told.Receipt
+	due := n.replies(members, now, silent)
 	var messages []sinks.Message
-	if slices.ContainsFunc(members, func(i *incident.Incident) bool { return i.Deliveries[name].Receipt.Shown != shown(i, now) }) {
-		messages = append(messages, sinks.Message{Key: "edit " + key, Send: func(ctx context.Context) (deliveries, error) {
-			to := place{channel: receipt.Channel, replace: receipt.Message}
-			if _, err := n.client.send(ctx, to, n.firstOrDigest(members, receipt.Digest, now)); err != nil {
-				return n.abandon(members, err), err
-			}
-			return update(members, func(i *incident.Incident, d *incident.Delivery) { d.Receipt.Shown = shown(i, now) }), nil
-		}})
+	outdated := func(s *story) bool {
+		untouched := s.legacy() && s.Over() && !hasNews(s)
+		return !untouched && !n.held(s, now) && s.Incidents[0].Deliveries[name].Receipt.Shown != n.shown(s, receipt.Digest, now)
 	}
-	if due := slices.DeleteFunc(slices.Clone(members), func(i *incident.Incident) bool { return !n.due(i, now) }); len(due) > 0 {
-		to := place{channel: receipt.Channel, thread: receipt.Message, broadcast: slices.ContainsFunc(due, n.worthBroadcast)}
+	if slices.ContainsFunc(members, outdated) {
+		edit := n.edit("edit "+key, members, now)
+		if len(due) > 0 || members[0].Over() { // The last edit stays.
+			edit.Refresh = toRefresh(members...)
+		}
+		messages = append(messages, edit)
+	}
+	if len(due) > 0 {
+		to := place{channel: receipt.Channel, thread: receipt.Message}
+		to.broadcast = slices.ContainsFunc(due, func(r reply) bool { return r.NeedsPerson() || len(r.steps) > 0 || !r.Served() })
 		messages = append(messages, n.tell("reply "+key, to, due, now))
 	}
 	return messages
 }
 
-// planLoose follows up on incidents that have no thread, as over a webhook.
-func (n *Notifier) planLoose(channel string, incidents []*incident.Incident, now time.Time) []sinks.Message {
-	if len(incidents) > maxSingles {
-		return []sinks.Message{n.tell("tell "+channel, place{channel: channel}, incidents, now)}
+// edit stores what the message shows with each story's first incident.
+func (n *Notifier) edit(key string, members []*story, now time.Time) sinks.Message {
+	receipt := members[0].told.Receipt
+	return sinks.Message{Key: key, Send: func(ctx context.Context) (deliveries, error) {
+		to := place{channel: receipt.Channel, replace: receipt.Message}
+		if _, err := n.client.send(ctx, to, n.firstOrDigest(members, receipt.Digest, now)); err != nil {
+			return abandon(members, err), err
+		}
+		updated := deliveries{}
+		for _, s := range members {
+			d := s.Incidents[0].Deliveries[name]
+			d.Receipt.Shown = n.shown(s, receipt.Digest, now)
+			updated[s.Incidents[0].ID] = d
+		}
+		return updated, nil
+	}}
+}
+
+// planLoose follows up on stories that have no thread, as over a webhook.
+func (n *Notifier) planLoose(channel string, due []reply, now time.Time) []sinks.Message {
+	if len(due) > maxSingles {
+		return []sinks.Message{n.tell("tell "+channel, place{channel: channel}, due, now)}
 	}
-	messages := make([]sinks.Message, len(incidents))
-	for index, i := range incidents {
-		messages[index] = n.tell("tell "+i.ID, place{channel: channel}, incidents[index:index+1], now)
+	messages := make([]sinks.Message, len(due))
+	for index, r := range due {
+		messages[index] = n.tell("tell "+r.id, place{channel: channel}, due[index:index+1], now)
 	}
 	return messages
 }
 
-func (n *Notifier) tell(key string, to place, incidents []*incident.Incident, now time.Time) sinks.Message {
-	return sinks.Message{Key: key, Send: func(ctx context.Context) (deliveries, error) {
-		err := n.sendFollowUp(ctx, to, incidents, now)
+func (n *Notifier) tell(key string, to place, due []reply, now time.Time) sinks.Message {
+	stories := make([]*story, len(due))
+	for index, r := range due {
+		stories[index] = r.story
+	}
+	return sinks.Message{Key: key, Refresh: toRefresh(stories...), Send: func(ctx context.Context) (deliveries, error) {
+		_, err := n.client.send(ctx, to, n.followUp(due, to.thread != "", now))
 		if to.thread != "" && causeOf(err) == threadClosed {
-			err = n.sendFollowUp(ctx, place{channel: to.channel}, incidents, now)
+			_, err = n.client.send(ctx, place{channel: to.channel}, n.followUp(due, false, now))
 		}
 		if err != nil {
-			return n.abandon(incidents, err), err
+			return abandon(stories, err), err
 		}
-		return update(incidents, func(i *incident.Incident, d *incident.Delivery) { d.Revision, d.Time = i.Revision, now.UTC() }), nil
+		updated := deliveries{}
+		for _, r := range due {
+			if len(r.news.joiners) > 0 && r.Stage == "" {
+				n.announced[r.channel] = append(n.announced[r.channel], now)
+			}
+			receipt := r.heard(r.told.Receipt)
+			for _, i := range r.Incidents {
+				receipt.Shown = i.Deliveries[name].Receipt.Shown
+				updated[i.ID] = incident.Delivery{Revision: i.Revision, Time: now.UTC(), Receipt: receipt}
+			}
+		}
+		return updated, nil
 	}}
-}
-
-func (n *Notifier) sendFollowUp(ctx context.Context, to place, incidents []*incident.Incident, now time.Time) error {
-	mention := n.mentions(slices.DeleteFunc(slices.Clone(incidents), continuesUninstall))
-	m := n.followUp(incidents, mention, now)
-	if i := incidents[0]; to.thread == "" && len(incidents) == 1 && i.Open() {
-		// With no first message above it, it must be enough to act on.
-		summary := m.summary
-		m = n.first(i, join(" ", mention, development(i, now)), now)
-		m.summary = summary
-	}
-	_, err := n.client.send(ctx, to, m)
-	return err
 }
 
 // abandon drops the receipts of a first message that is gone or locked, or that is in a
 // channel which no longer works and is no longer the route. Plan then posts anew.
-func (n *Notifier) abandon(incidents []*incident.Incident, err error) deliveries {
-	channel, _ := n.route(incidents[0])
+func abandon(stories []*story, err error) deliveries {
 	cause := causeOf(err)
-	moved := cause == badChannel && channel != incidents[0].Deliveries[name].Receipt.Route
+	moved := cause == badChannel && stories[0].channel != stories[0].told.Receipt.Route
 	if !moved && cause != messageGone && cause != threadClosed {
 		return nil
 	}
-	return update(incidents, func(_ *incident.Incident, d *incident.Delivery) { d.Time, d.Receipt = time.Time{}, incident.Receipt{} })
-}
-
-func update(incidents []*incident.Incident, change func(*incident.Incident, *incident.Delivery)) deliveries {
 	updated := deliveries{}
-	for _, i := range incidents {
-		d := i.Deliveries[name]
-		change(i, &d)
-		updated[i.ID] = d
+	for _, s := range stories {
+		for _, i := range s.Incidents {
+			updated[i.ID] = incident.Delivery{Revision: i.Deliveries[name].Revision, Receipt: incident.Receipt{Story: s.id, Stage: s.told.Receipt.Stage}}
+		}
 	}
 	return updated
 }

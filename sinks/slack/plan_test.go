@@ -1,6 +1,8 @@
 package slack
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -8,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,6 +30,37 @@ type bench struct {
 	incidents []*incident.Incident
 	answer    func(http.ResponseWriter, *http.Request) (answered bool)
 	calls     []string
+	// posts holds the text of each message that notified anyone.
+	posts []post
+}
+
+// post is a message as a person sees it.
+type post struct {
+	summary string
+	blocks  []string
+}
+
+func (p post) String() string { return strings.Join(p.blocks, "\n") }
+
+func readPost(t *testing.T, r *http.Request) post {
+	payload := struct {
+		Text   string
+		Blocks json.RawMessage
+	}{r.FormValue("text"), json.RawMessage(cmp.Or(r.FormValue("blocks"), "[]"))}
+	if r.Header.Get("Content-Type") == "application/json" {
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&payload))
+	}
+	type text struct{ Text string }
+	var blocks []struct {
+		Text     text
+		Elements []text
+	}
+	assert.NoError(t, json.Unmarshal(payload.Blocks, &blocks))
+	p := post{summary: payload.Text}
+	for _, block := range blocks {
+		p.blocks = append(p.blocks, append(block.Elements, block.Text)[0].Text)
+	}
+	return p
 }
 
 func newBench(t *testing.T, webhook bool) *bench {
@@ -42,6 +76,9 @@ func newBench(t *testing.T, webhook bool) *bench {
 			call = "reply"
 		}
 		b.calls = append(b.calls, call)
+		if call != "edit" {
+			b.posts = append(b.posts, readPost(t, r))
+		}
 		fmt.Fprintf(w, `{"ok":true,"channel":"C1","ts":"%d.0"}`, time.Now().UnixNano())
 	}))
 	t.Cleanup(server.Close)
@@ -55,7 +92,7 @@ func newBench(t *testing.T, webhook bool) *bench {
 		cfg.Slack.TokenFile = file
 	}
 	require.NoError(t, os.WriteFile(file, []byte(content+"\r\n"), 0o600))
-	b.Notifier = New(cfg, nil)
+	b.Notifier = New(cfg, advice.Place{})
 	return b
 }
 
@@ -235,7 +272,9 @@ func TestMentionsAreSpelledForSlack(t *testing.T) {
 	b := newBench(t, false)
 	b.config.Slack.Mention = "@here U0123ABCD S0123ABCD <@U0123ABCD>"
 	b.open(2)
-	assert.Equal(t, "<!here> <@U0123ABCD> <!subteam^S0123ABCD>", b.mentions(b.incidents))
+	b.deliver(0)
+	assert.Regexp(t, `^<!here> <@U0123ABCD> <!subteam\^S0123ABCD> 🚨`, b.posts[0].summary)
 	b.resolve()
-	assert.Empty(t, b.mentions(b.incidents))
+	b.deliver(time.Minute)
+	assert.NotContains(t, b.posts[len(b.posts)-1].String(), "<!here>")
 }

@@ -3,8 +3,6 @@ package slack
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -12,350 +10,142 @@ import (
 	"github.com/pinwatch/pinwatch/config"
 	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
-	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 const (
-	shownRuns  = 6
-	shownNames = 4
-	maxCause   = 900
-	// maxAdvice has room for the state of a lifeboat before the rest.
-	maxAdvice = 1600
+	// maxLeadWords bounds what a person reads before they know what has happened, and what to do next.
+	maxLeadWords = 60
+	maxSteps     = 6
+	maxPurpose   = 700
+	maxCause     = 900
 )
 
 // renderer words the messages. It is pure.
 type renderer struct {
 	config config.Config
-	// stateFlags are the flags that lead a printed command to the ledger.
-	stateFlags []string
+	// reader is where the printed commands have to work.
+	reader advice.Place
 }
 
-// first returns an incident's own message, as it should read now.
-func (r renderer) first(i *incident.Incident, mention string, now time.Time) message {
-	m := message{summary: r.summary(mention, r.headline(i)), header: icon(i) + " " + title(i), footer: r.footer(i)}
-	if !i.Open() {
-		m.sections = []string{fit(maxSection, resolution(i), "It was: "+happened(i), escape(i.Lifeboat.Detail, maxCause)), r.facts(i, now)}
+// first returns a story's own message, as it should read now. On a phone, what to do comes before the details.
+func (r renderer) first(s *story, mention string, now time.Time) message {
+	h := headlineOf(s)
+	m := message{summary: r.notification(mention, h.line(""), s.plan.Steps), header: h.icon + " " + h.title, footer: r.footer(s, true)}
+	lead, notes := r.leadAndNotes(s, h, openIncidents(s), s.plan.Notes)
+	details := r.details(s, s.Incidents, now)
+	m.sections = []string{fit(maxSection, join(" ", mention, lead), acknowledgement(s, now))}
+	m.sections = append(m.sections, r.steps(s, s.plan.Steps, maxMessage-m.size()-len(notes))...)
+	m.sections = append(m.sections, notes)
+	return m.with(details...)
+}
+
+// followUp tells what has become of stories that were already announced.
+func (r renderer) followUp(due []reply, threaded bool, now time.Time) message {
+	var mentions []string
+	for _, one := range due {
+		if one.urgent {
+			mentions = append(mentions, one.mention)
+		}
+	}
+	mention, only := spellMentions(mentions), due[0]
+	switch {
+	case len(due) > 1:
+		return r.roundUp(due, mention)
+	case only.reminder && !threaded: // With no first message above it, it must be enough to act on.
+		m := r.first(only.story, join(" ", mention, only.prefix), now)
+		m.summary = r.notification(mention, headlineOf(only.story).line(only.prefix), only.steps)
 		return m
 	}
-	// On a phone, what to do comes first.
-	plan := r.advice(i)
-	facts := r.facts(i, now)
-	m.sections = []string{fit(maxSection, mention, happened(i), onActivities(i), escape(plan.Say, maxAdvice), acknowledgement(i, now))}
-	m.sections = append(append(m.sections, r.steps(i, plan, maxMessage-m.size()-len(facts))...), facts)
-	m.sections = append(m.sections, r.runs(i, min(maxSection, maxMessage-m.size())))
-	return m
+	h := headlineOf(only.story)
+	if only.afterGreen {
+		h.title, h.lead = "One thing is left", code(only.Incidents[0].Deployment)+" needs a clean-up."
+	}
+	m := message{summary: r.notification(mention, h.line(only.prefix), only.steps)}
+	if only.reminder || !threaded || only.told.Receipt.Digest {
+		m.footer = r.footer(only.story, only.reminder)
+	}
+	lead, notes := r.leadAndNotes(only.story, h, only.news.joiners, only.notes)
+	m.sections = []string{fit(maxSection, join(" ", mention, h.icon, only.prefix, "*"+h.title+".*", lead))}
+	m.sections = append(m.sections, r.steps(only.story, only.steps, maxMessage-m.size()-len(notes))...)
+	m.sections = append(m.sections, notes)
+	if len(only.news.joiners) == 0 {
+		return m
+	}
+	return m.with(r.details(only.story, only.news.joiners, now)...)
 }
 
-func (r renderer) advice(i *incident.Incident) advice.Plan {
-	return advice.For(i.Finding, advice.Wording{StateFlags: r.stateFlags})
+// line is the headline in one line.
+func (h headline) line(prefix string) string { return join(" ", h.icon, prefix, h.title+".", h.lead) }
+
+// notification is what a locked phone shows: the headline, and the start of the first step.
+func (r renderer) notification(mention, line string, steps []advice.Step) string {
+	return r.summary(mention, join(" ", line, nextStep(steps)))
 }
 
-// summary is the text of a notification.
+// nextStep returns the first clause of the first step.
+func nextStep(steps []advice.Step) string {
+	if len(steps) == 0 {
+		return ""
+	}
+	next := steps[0].Purpose
+	for _, end := range []string{". ", ": ", " ("} {
+		next, _, _ = strings.Cut(next, end)
+	}
+	return escape(strings.TrimSuffix(next, "."), maxName) + "."
+}
+
+// summary names the cluster, since one channel may hear of several.
 func (r renderer) summary(mention, line string) string {
-	return join(" ", mention, fit(maxSummary, join(" ", line, labelled("in cluster ", code(r.config.Cluster)))))
+	return join(" ", mention, fit(maxSection-len(mention)-1, join(" ", line, labelled("Cluster ", code(r.config.Cluster)))))
 }
 
-func icon(i *incident.Incident) string {
-	switch {
-	case !i.Open():
-		return "✅"
-	case i.Halted() && !i.Lifeboat.NeedsNobody(), i.Kind == incident.InstallLost:
-		return "🚨"
+// leadAndNotes puts a cause with the headline if the next step then still comes within maxLeadWords, and else after the steps.
+func (r renderer) leadAndNotes(s *story, h headline, incidents []*incident.Incident, notes []string) (lead, rest string) {
+	var causes, lines []string
+	for _, i := range incidents {
+		if c := why(i); c != "" && !slices.Contains(causes, c) {
+			causes = append(causes, c)
+		}
 	}
-	return "⚠️"
+	lead = h.lead
+	opening := []string{h.title, h.lead, s.plan.Caution}
+	if len(s.plan.Steps) > 0 {
+		opening = append(opening, stepsHeading, s.plan.Steps[0].Purpose)
+	}
+	if len(causes) > 0 && len(strings.Fields(strings.Join(append(opening, causes[0]), " "))) < maxLeadWords-5 {
+		lead, causes = lead+"\n"+causes[0], causes[1:]
+	}
+	for _, c := range causes {
+		lines = append(lines, "*Why:* "+c)
+	}
+	for _, note := range notes {
+		lines = append(lines, escape(note, maxCause))
+	}
+	return lead, fit(maxSection, lines...)
 }
 
-// title holds no text from outside.
-func title(i *incident.Incident) string {
-	what := "Incident"
-	switch i.Kind {
-	case incident.VersionDeleted:
-		what = workflows(i) + " stranded on a deleted version"
-	case incident.VersionUnserved:
-		what = workflows(i) + " stranded on a version with no workers"
-		if i.Workers == incident.WorkersBusy {
-			what = workflows(i) + " on a version whose workers do not take their tasks"
-		}
-	case incident.ReplayFailing:
-		what = workflows(i) + " failing replay"
-	case incident.DeadRouting:
-		what = "New work is routed to workers that are not there"
-		if i.Workers == incident.WorkersBusy {
-			what = "New work is routed to workers that do not take it"
-		}
-	case incident.AtRisk:
-		what = atRiskTitle(i)
-	case incident.TargetBlind:
-		what = "A Temporal namespace cannot be scanned"
-	case incident.LimitNear, incident.LimitReached:
-		what = limitTitle(i)
-	case incident.TeardownStuck:
-		what = "A teardown is stuck"
-	case incident.InstallLost:
-		what = "An install was lost"
-	case incident.Unwatched:
-		what = "Worker deployments cannot be watched"
-		if i.WorkerDeployments == 1 && i.Deployment != "" {
-			what = "A worker deployment cannot be watched"
-		}
-	}
-	if withLifeboat(i) && i.HandedOver() {
-		what = workflows(i) + " handed to a lifeboat"
-	} else if withLifeboat(i) && i.Halted() {
-		what = workflows(i) + " waiting for a lifeboat"
-	}
-	if !i.Open() {
-		return "Resolved: " + what
-	}
-	return what
-}
+const stepsHeading = "*What to do*"
 
-func atRiskTitle(i *incident.Incident) string {
-	switch {
-	case i.Count == 0:
-		return "No workflow is at risk any more"
-	case i.Halted() && i.ForceDelete:
-		return workflows(i) + " stranded by a force-delete"
-	case i.Halted():
-		return workflows(i) + " stranded: their workers were deleted"
-	case i.Phase() == incident.Live || i.Phase() == incident.Gone:
-		return workflows(i) + " at risk: the deployment was deleted"
-	}
-	return workflows(i) + " at risk: the deployment is being deleted"
-}
-
-func workflows(i *incident.Incident) string {
-	if i.UpperBound {
-		return "Up to " + text.Count(i.Count, "workflow")
-	}
-	return text.Count(i.Count, "workflow")
-}
-
-// headline says what and where, in one line.
-func (r renderer) headline(i *incident.Incident) string {
-	if o := i.Object; i.Kind == incident.Unwatched && o != nil {
-		return title(i) + " · " + join(" ", escape(o.Kind, maxName), code(o.Path()))
-	}
-	return title(i) + " · " + join(" ", code(i.Deployment), code(i.BuildID), "in "+code(i.Namespace))
-}
-
-// onActivities warns of the one thing that the worker controller's force-delete can break.
-func onActivities(i *incident.Incident) string {
-	deletes := i.Kind == incident.VersionDeleted || (i.Kind == incident.AtRisk && i.ForceDelete)
-	if deletes && i.Owner == incident.OwnerController && i.Count > 0 {
-		return incident.ActivitiesCanEscape
-	}
-	return ""
-}
-
-func happened(i *incident.Incident) string {
-	version := join(" of ", labelled("build ", code(i.BuildID)), code(i.Deployment))
-	cause := labelled("\n", escape(i.Cause, maxCause))
-	if i.Workers == incident.WorkersBusy {
-		return "Tasks wait for the workers of " + cmp.Or(version, "no deployment") + "." + cause
-	}
-	if withLifeboat(i) {
-		return "Open workflows are pinned to " + version + ", which is losing or has lost its own workers."
-	}
-	switch i.Kind {
-	case incident.ReplayFailing:
-		if i.BuildID == "" {
-			version = "unversioned workers, in place of " + version
+// steps returns a section for each. A command that cannot be shown whole is not shown at all.
+func (r renderer) steps(s *story, steps []advice.Step, room int) []string {
+	more := len(steps) - maxSteps
+	steps = steps[:min(len(steps), maxSteps)]
+	elsewhere := "\nThis command cannot be shown whole here. To print it: " + inlineCommand(r.reader.Command("incidents", cmp.Or(openID(s), "ID")))
+	sections := make([]string, len(steps))
+	for n, step := range steps {
+		var number string
+		if len(steps) > 1 {
+			number = fmt.Sprintf("*%d.*", n+1)
 		}
-		return "Workflow tasks keep failing on " + version + "." + cause
-	case incident.VersionDeleted:
-		return "Open workflows are pinned to " + version + ", which no longer exists. No worker will take their workflow tasks."
-	case incident.VersionUnserved:
-		return "Open workflows are pinned to " + version + ", and their tasks wait with no worker polling for them."
-	case incident.DeadRouting:
-		if i.BuildID == "" {
-			return "New work waits on task queues" + labelled(" of ", version) + " that neither a version nor an unversioned worker serves. " + waitingAndLost(i)
-		}
-		return "New work goes to " + version + ", where nobody polls for it. " + waitingAndLost(i)
-	case incident.AtRisk:
-		switch by := cmp.Or(owners[i.Owner], "teardown"); {
-		case i.Count == 0:
-			return "The workflows that were pinned to " + version + " have ended or moved."
-		case i.Halted() && i.ForceDelete:
-			return "Open workflows are pinned to " + version + ", which the " + by + " force-deletes. No other worker will take their workflow tasks."
-		case i.Halted():
-			return "Open workflows are pinned to " + version + ". No other worker will take their tasks." + cause
-		case !i.Phase().Terminating() && i.Phase() != "":
-			return "Open workflows are pinned to " + version + ", which has workers again, or still."
-		case i.ForceDelete:
-			return "Open workflows are pinned to " + version + ", which the " + by + " will force-delete. Those that do not finish first will be stranded."
-		}
-		return "Open workflows are pinned to " + version + ", whose workers are being removed. Those that do not finish first will be stranded." + cause
-	case incident.LimitNear, incident.LimitReached:
-		return join(" ", labelled("In ", cmp.Or(version, code(i.Namespace)))+":", escape(i.Cause, maxCause))
-	case incident.TargetBlind:
-		return "Scans keep failing, so stranded workflows here would go unnoticed." + cause
-	case incident.InstallLost:
-		return version + " was installed while it was still being deleted, so that install does not last." + cause
-	case incident.Unwatched:
-		return "Workflows that a deletion strands here could go unnoticed." + cause
-	case incident.TeardownStuck:
-		if i.Deadlock && (i.Phase() == incident.Stalled || i.Phase() == incident.Gone) && i.Open() {
-			return "The workers that held up the teardown of " + version + " have been stopped."
-		}
-		if i.Count > 0 {
-			cause += "\nOpen and pinned to it: " + strings.ToLower(workflows(i)) + "."
-		}
-		return "The teardown of " + version + " needs a person." + cause
-	}
-	return cause
-}
-
-func waitingAndLost(i *incident.Incident) string {
-	waiting := "Waiting now: " + text.Count(max(i.Count-i.Lost, int64(i.Blocked)), "workflow") + "."
-	if i.Lost == 0 {
-		return waiting
-	}
-	return waiting + " Timed out before a worker came: " + text.Count(i.Lost, "workflow") + "."
-}
-
-var owners = map[incident.Owner]string{incident.OwnerPinwatch: "pinwatch teardown", incident.OwnerController: "worker controller"}
-
-func resolution(i *incident.Incident) string {
-	return join(" ", "*Resolved* "+when(i.ResolvedAt)+", after "+span(i.ResolvedAt.Sub(i.OpenedAt))+".", allClear(i))
-}
-
-// allClear ends the "do not reinstall yet" of a deadlock, which is resolved when its object has gone.
-func allClear(i *incident.Incident) string {
-	if i.Open() || !i.Deadlock {
-		return ""
-	}
-	return "The object is gone. " + escape(advice.OnReinstalling(i.Finding), maxCause)
-}
-
-func acknowledgement(i *incident.Incident, now time.Time) string {
-	if !i.Acknowledged(now) {
-		return ""
-	}
-	return "*Acknowledged* by " + code(i.Ack.Author) + " until " + when(i.Ack.Until) + ": " + escape(i.Ack.Reason, 300)
-}
-
-func (r renderer) facts(i *incident.Incident, now time.Time) string {
-	lines := []string{
-		labelled("*Cluster:* ", code(r.config.Cluster)),
-		labelled("*Temporal:* ", join(" at ", code(i.Namespace), code(i.Address))),
-	}
-	if o := i.Object; o != nil {
-		object := "*Kubernetes:* " + join(" ", escape(o.Kind, maxName), code(o.Path()))
-		if !o.DeletedAt.IsZero() {
-			object += ", deleted " + when(o.DeletedAt)
-		}
-		lines = append(lines, object, labelled("*Installed by:* ", code(o.Release)))
-	}
-	lines = append(lines, labelled("*Types:* ", types(i)))
-	if i.Open() && i.Halted() {
-		var schedules []string
-		for _, id := range i.Schedules() {
-			schedules = append(schedules, code(id))
-		}
-		if len(schedules) > 0 && r.config.Slack.HideWorkflowIDs { // A Schedule's ID is usually part of its workflows'.
-			schedules = []string{text.Count(len(schedules), "Schedule")}
-		}
-		lines = append(lines, labelled("*Schedules that may skip every firing meanwhile:* ", few(schedules)))
-	}
-	if i.Open() {
-		var queues []string
-		for _, q := range i.Queues {
-			queues = append(queues, code(q.Name)+" ("+escape(string(q.Type), maxName)+")")
-		}
-		lines = append(lines, labelled("*Blocked now:* ", blocked(i, now)), labelled("*Nobody polls:* ", few(queues)))
-	}
-	return fit(maxSection, lines...)
-}
-
-// types counts the sample's workflow types, commonest first.
-func types(i *incident.Incident) string {
-	counts := map[string]int{}
-	for _, run := range i.Runs {
-		if run.WorkflowType != "" {
-			counts[run.WorkflowType]++
-		}
-	}
-	names := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
-	for n, name := range names {
-		names[n] = fmt.Sprintf("%d × %s", counts[name], code(name))
-	}
-	if len(names) > 0 && int64(len(i.Runs)) < i.Count {
-		return fmt.Sprintf("%s, in a sample of %d", few(names), len(i.Runs))
-	}
-	return few(names)
-}
-
-// blocked says nothing of runs that were never described.
-func blocked(i *incident.Incident, now time.Time) string {
-	described := 0
-	for _, run := range i.Runs {
-		if run.State != "" && run.State != incident.Lost {
-			described++
-		}
-	}
-	var count, wait string
-	if described > 0 {
-		count = fmt.Sprintf("%d of %d", i.Blocked, described)
-		if int64(described) < i.Count-i.Lost {
-			count += " sampled"
-		}
-		if i.Blocked < described {
-			count += "; the others block at their next event"
-		}
-	}
-	if !i.WaitingSince.IsZero() {
-		wait = "the oldest task has waited " + span(now.Sub(i.WaitingSince))
-	}
-	return join("; ", count, wait)
-}
-
-func few(items []string) string {
-	if len(items) > shownNames {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:shownNames], ", "), len(items)-shownNames)
-	}
-	return strings.Join(items, ", ")
-}
-
-// runs shows the query and as much of the sample as fits, blocked runs first.
-func (r renderer) runs(i *incident.Incident, room int) string {
-	var lines []string
-	if i.Query != "" {
-		lines = append(lines, cmp.Or(link(r.queryURL(i.Target, i.Query), "Open them all in the Temporal UI"), codeBlock(i.Query)))
-	}
-	sample := slices.Clone(i.Runs)
-	rank := map[incident.RunState]int{incident.Blocked: -1}
-	slices.SortStableFunc(sample, func(a, b incident.Run) int { return rank[a.State] - rank[b.State] })
-	for _, run := range sample[:min(len(sample), shownRuns)] {
-		// A run ID says nothing of the customer, and finds a run whose workflow ID is too long for a link.
-		name := code(run.RunID)
-		byRunID := r.queryURL(i.Target, `RunId="`+run.RunID+`"`)
-		var direct string
-		if !r.config.Slack.HideWorkflowIDs {
-			name, direct = code(run.WorkflowID), r.runURL(i.Target, run)
-		}
-		lines = append(lines, "• "+join(" · ", cmp.Or(link(direct, name), link(byRunID, name), name), code(run.WorkflowType), string(run.State), labelled("holds ", code(run.BuildID))))
-	}
-	const heading = "*Workflows*\n"
-	return labelled(heading, fit(room-len(heading), lines...))
-}
-
-// steps returns a section for each command. One that cannot be shown whole is not shown at all.
-func (r renderer) steps(i *incident.Incident, plan advice.Plan, room int) []string {
-	const maxSteps = 6
-	commands := plan.Commands[:min(len(plan.Commands), maxSteps)]
-	elsewhere := "\nThis command cannot be shown whole here. To print it: " + inlineCommand(advice.ShowIncident(i.ID, r.stateFlags))
-	sections := make([]string, len(commands))
-	for n, command := range commands {
-		sections[n] = fmt.Sprintf("*%d.* %s", n+1, escape(command.Purpose, 300))
+		sections[n] = join("\n", join(" ", number, stepSubject(s, step), escape(strings.TrimSuffix(step.Purpose, ".")+".", maxPurpose)), install(step.Install))
 		if n == 0 {
-			sections[n] = "*What to do, safest first*\n" + sections[n]
+			sections[n] = join("\n", stepsHeading, s.plan.Caution, sections[n])
 		}
 		room -= len(sections[n]) + len(elsewhere)
 	}
-	for n, command := range commands {
-		switch block := codeBlock(command.Line); {
-		case command.Line == "":
+	for n, step := range steps {
+		switch block := codeBlock(step.Line); {
+		case step.Line == "":
 		case block == "" || len(block) >= min(room, maxSection-len(sections[n])):
 			sections[n] += elsewhere
 		default:
@@ -363,60 +153,118 @@ func (r renderer) steps(i *incident.Incident, plan advice.Plan, room int) []stri
 			room -= len(block) + 1
 		}
 	}
+	if more > 0 {
+		sections = append(sections, fmt.Sprintf("And %d more, for the incidents that this lists: %s", more, inlineCommand(r.reader.Command("incidents"))))
+	}
 	return sections
 }
 
-func (r renderer) footer(i *incident.Incident) string {
-	kind, section := escape(string(i.Kind), maxName), i.Kind
-	if i.Kind == incident.AtRisk && i.Halted() { // The headline says stranded, although no scan has yet.
-		kind, section = "", incident.VersionDeleted
-	}
-	if i.Kind == incident.LimitReached {
-		section = incident.LimitNear
-	}
-	var runbook, ack string
-	if r.config.RunbookURL != "" {
-		runbook = link(r.config.RunbookURL+"#"+strings.ToLower(string(section)), "Runbook")
-	}
-	if i.Open() && i.Kind != incident.LimitNear {
-		ack = "mute reminders: " + inlineCommand(advice.MuteIncident(i.ID, r.stateFlags))
-	}
-	return join(" · ", "Incident "+code(i.ID), kind, "opened "+when(i.OpenedAt), runbook, ack)
-}
-
-func inlineCommand(line string) string { return "`" + escaper.Replace(line) + "`" }
-
-// workflowsURL returns the UI's list of a target's workflows, or "" if the UI is not known.
-func (r renderer) workflowsURL(target incident.Target) string {
-	var base string
-	for _, t := range r.config.Targets {
-		if t.Address == target.Address && t.UIURL != "" && (base == "" || slices.Contains(t.Namespaces, target.Namespace)) {
-			base = t.UIURL
-		}
-	}
-	host, _, _ := strings.Cut(target.Address, ":")
-	if base == "" && (strings.HasSuffix(host, ".tmprl.cloud") || strings.HasSuffix(host, ".api.temporal.io")) {
-		base = "https://cloud.temporal.io"
-	}
-	if base == "" {
+// stepSubject names the build that a step is for, if the plan is for several.
+func stepSubject(s *story, step advice.Step) string {
+	at := slices.IndexFunc(s.Builds, func(b incident.Build) bool { return b.BuildID == step.BuildID })
+	if step.BuildID == "" || at < 0 {
 		return ""
 	}
-	return strings.TrimRight(base, "/") + "/namespaces/" + url.PathEscape(target.Namespace) + "/workflows"
+	if image := s.Builds[at].Situation().Image; image != "" {
+		return "Build " + code(step.BuildID) + ", image " + code(image) + ":"
+	}
+	return "Build " + code(step.BuildID) + ":"
 }
 
-func (r renderer) queryURL(target incident.Target, query string) string {
-	if list := r.workflowsURL(target); list != "" {
-		return list + "?query=" + strings.ReplaceAll(url.QueryEscape(query), "+", "%20")
+func install(i *advice.Install) string {
+	if i == nil {
+		return ""
+	}
+	return labelled("It was ", join(", ", escape(i.Release, maxName), labelled("chart ", code(i.Chart)), labelled("image ", code(i.Image))))
+}
+
+func acknowledgement(s *story, now time.Time) string {
+	ack := acknowledgementOf(s, now)
+	if ack == nil {
+		return ""
+	}
+	return "*Acknowledged* by " + code(ack.Author) + " until " + when(ack.Until) + ": " + escape(ack.Reason, 300)
+}
+
+// openID returns that of the story's worst open incident, or "".
+func openID(s *story) string {
+	for _, b := range s.Builds {
+		if b.Open() && b.Unserved() && len(s.Problems) == 0 {
+			return b.ID
+		}
+	}
+	if open := openIncidents(s); len(open) > 0 {
+		return open[0].ID
 	}
 	return ""
 }
 
-func (r renderer) runURL(target incident.Target, run incident.Run) string {
-	const maxID = 200
-	id := url.PathEscape(run.WorkflowID)
-	// A browser takes "." and ".." for steps in the path.
-	if list := r.workflowsURL(target); list != "" && len(id) <= maxID && strings.Trim(id, ".") != "" {
-		return list + "/" + id + "/" + url.PathEscape(run.RunID) + "/history"
+// footer names the incidents. The whole one also says where they are, and how to see and mute them.
+func (r renderer) footer(s *story, whole bool) string {
+	var ids []string
+	for _, i := range s.Incidents {
+		ids = append(ids, i.ID)
 	}
-	return ""
+	first := s.Incidents[0]
+	parts := []string{"Incident " + few(codes(ids))}
+	if !whole {
+		return parts[0]
+	}
+	parts = append(parts, labelled("cluster ", code(r.config.Cluster)), labelled("Temporal namespace ", code(first.Namespace)))
+	if o := first.Object; o != nil && first.Deleted() {
+		parts = append(parts, join(" ", escape(o.Release, maxName), "deleted "+when(o.DeletedAt)))
+	} else {
+		parts = append(parts, "opened "+when(first.OpenedAt))
+	}
+	id := openID(s)
+	if id == "" || (s.ByBuild() && !s.NeedsPerson()) {
+		return join(" · ", parts...)
+	}
+	worst := s.Incidents[slices.Index(ids, id)]
+	var mute string
+	if worst.Kind != incident.LimitNear {
+		mute = "Mute reminders: " + inlineCommand(advice.MuteIncident(id, r.reader))
+	}
+	parts = append(parts, r.runbook(worst))
+	return fit(maxSection, join(" · ", parts...), "More, with the query: "+inlineCommand(r.reader.Command("incidents", id)), mute)
 }
+
+func (r renderer) runbook(i *incident.Incident) string {
+	section := i.Kind
+	switch {
+	case r.config.RunbookURL == "":
+		return ""
+	case i.Kind == incident.AtRisk && i.Halted(): // The headline says stranded, although no scan has yet.
+		section = incident.VersionDeleted
+	case i.Kind == incident.LimitReached:
+		section = incident.LimitNear
+	}
+	return link(r.config.RunbookURL+"#"+strings.ToLower(string(section)), "Runbook")
+}
+
+const unfinished = "open "
+
+// shown identifies what a story's first message should show, apart from its times and its samples.
+func (r renderer) shown(s *story, inDigest bool, now time.Time) string {
+	h := headlineOf(s)
+	parts := []string{h.icon, h.title, h.lead}
+	if !inDigest {
+		parts = append(parts, acknowledgement(s, now), s.plan.Caution)
+		parts = append(parts, s.plan.Notes...)
+		for _, step := range s.plan.Steps {
+			parts = append(parts, incident.Gist(step.Purpose), step.Line, install(step.Install))
+		}
+		for _, i := range s.Incidents {
+			parts = append(parts, fmt.Sprint(i.Kind, i.Count, i.WorkerDeployments, i.Situation().Image))
+		}
+		for _, b := range s.Builds {
+			parts = append(parts, stateOf(b))
+		}
+	}
+	if s.Over() {
+		return incident.Hash(parts...)
+	}
+	return unfinished + incident.Hash(parts...)
+}
+
+func showsUnfinished(shown string) bool { return strings.HasPrefix(shown, unfinished) }

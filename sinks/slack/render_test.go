@@ -3,6 +3,7 @@ package slack
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -37,7 +38,7 @@ func incidentWith(kind incident.Kind, name, id string) *incident.Incident {
 	f := incident.Finding{
 		ID: "7f3a2c91d0", Kind: kind, Count: 1000, Query: "Version=" + name, Cause: name, CurrentBuildID: name, WaitingSince: epoch,
 		Target: incident.Target{Address: name, Namespace: name}, Version: incident.Version{Deployment: name, BuildID: name},
-		Object:    &incident.Object{Kind: name, Namespace: name, Name: name, Release: name, DeletedAt: epoch},
+		Object:    &incident.Object{Kind: name, Namespace: name, Name: name, Release: name, Chart: name, Image: name, DeletedAt: epoch},
 		Prospects: incident.Prospects{LiveBuildID: name, NewWorkServed: true, UnversionedWorkers: true, Manager: name},
 		Remedy:    slices.Repeat([]incident.Command{{Purpose: name, Line: "kubectl get " + name}}, 8),
 	}
@@ -48,6 +49,12 @@ func incidentWith(kind incident.Kind, name, id string) *incident.Incident {
 	i := incident.Incident{}.Found(f, true, epoch)
 	i.Ack = &incident.Ack{Author: name, Reason: id, Revision: 1, Until: epoch.Add(time.Hour)}
 	return &i
+}
+
+func storyOf(incidents ...*incident.Incident) *story {
+	s := &story{Story: incident.NewStory(incidents, false, epoch)}
+	s.plan = advice.ForStory(s.Story, advice.Place{})
+	return s
 }
 
 func FuzzRender(f *testing.F) {
@@ -65,14 +72,25 @@ func FuzzRender(f *testing.F) {
 		r.config.Cluster = name
 		i := incidentWith(kinds[int(kind)%len(kinds)], name, id)
 		resolved := i.Resolve(epoch)
-		many := slices.Repeat([]*incident.Incident{i, &resolved}, 30)
-		whole := []string{i.Query}
-		for _, command := range advice.For(i.Finding, advice.Wording{}).Commands {
-			whole = append(whole, command.Line)
+		var deletion []*incident.Incident
+		for n := range 8 {
+			build := *incidentWith(kinds[(int(kind)+n)%len(kinds)], name, id)
+			build.BuildID += strconv.Itoa(n)
+			build.Kubernetes = &incident.Situation{Phase: incident.Gone, Namespace: name, Image: name, Chart: name, Revival: incident.RevivalPossible, Revived: []string{name}}
+			deletion = append(deletion, &build)
 		}
-		for _, m := range []message{
-			r.first(i, "", epoch), r.first(&resolved, "", epoch), r.digest(many, ""), r.followUp(many, "", epoch), r.followUp(many[:1], "", epoch),
-		} {
+		stories := []*story{storyOf(i), storyOf(&resolved), storyOf(deletion...)}
+		var whole []string
+		var due []reply
+		var messages []message
+		for _, s := range stories {
+			for _, step := range s.plan.Steps {
+				whole = append(whole, step.Line)
+			}
+			one := reply{s, news{steps: s.plan.Steps, notes: s.plan.Notes, joiners: s.Incidents}}
+			due, messages = append(due, one), append(messages, r.first(s, "", epoch), r.followUp([]reply{one}, true, epoch))
+		}
+		for _, m := range append(messages, r.digest(slices.Repeat(stories, 20), ""), r.followUp(slices.Repeat(due, 20), true, epoch)) {
 			require.NotEmpty(t, m.summary)
 			require.LessOrEqual(t, len(m.blocks()), 50)
 			require.LessOrEqual(t, m.size(), 13_000)
@@ -95,7 +113,7 @@ func FuzzRender(f *testing.F) {
 
 func TestLongWorkflowIDsLeaveRoomForEveryCommand(t *testing.T) {
 	i := incidentWith(incident.VersionDeleted, strings.Repeat("n", 250), strings.Repeat("<", 1000))
-	content := unescape.Replace(strings.Join(testRenderer(i.Address).first(i, "", epoch).sections, "\n"))
+	content := unescape.Replace(strings.Join(testRenderer(i.Address).first(storyOf(i), "", epoch).sections, "\n"))
 	for _, command := range advice.For(i.Finding, advice.Wording{}).Commands {
 		if command.Line != "" {
 			assert.Contains(t, content, "```"+command.Line+"```")

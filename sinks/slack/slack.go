@@ -1,4 +1,4 @@
-// Package slack tells people about incidents: one message for each, with what
+// Package slack tells people about incidents: one message for each story, with what
 // follows in its thread, and a digest when there are many at once.
 package slack
 
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 )
 
@@ -21,15 +22,14 @@ const name = "slack"
 type Notifier struct {
 	renderer
 	client *client
-	// announced holds, by channel, when each incident of the last stormWindow was announced.
+	timing config.Timing
+	// announced holds, by channel, when each story of the last stormWindow was announced, or was joined.
 	announced map[string][]time.Time
-	// followers holds the IDs of the incidents that mention nobody, as of the last Plan.
-	followers map[string]bool
 }
 
 // New returns the notifier, or nil if neither a token nor a webhook is given. It makes no call.
-// The commands that it prints find the ledger with stateFlags.
-func New(cfg config.Config, stateFlags []string) *Notifier {
+// The commands that it prints are for a reader in the place.
+func New(cfg config.Config, place advice.Place) *Notifier {
 	c := &client{
 		secret: secret{file: cfg.Slack.TokenFile, variable: "SLACK_BOT_TOKEN"},
 		apiURL: strings.TrimRight(cfg.Slack.APIURL, "/") + "/",
@@ -41,7 +41,7 @@ func New(cfg config.Config, stateFlags []string) *Notifier {
 	if !c.secret.given() {
 		return nil
 	}
-	return &Notifier{renderer: renderer{config: cfg, stateFlags: stateFlags}, client: c, announced: map[string][]time.Time{}}
+	return &Notifier{renderer: renderer{config: cfg, reader: place}, client: c, timing: cfg.Timing(), announced: map[string][]time.Time{}}
 }
 
 // Name implements sinks.Notifier.
@@ -64,7 +64,7 @@ func (n *Notifier) Test(ctx context.Context) error {
 	return errors.Join(failures...)
 }
 
-// route returns an incident's channel, and whom to mention while it, or its lifeboat, needs a person.
+// route returns an incident's channel, and whom to mention there.
 func (n *Notifier) route(i *incident.Incident) (channel, mention string) {
 	namespace, _ := incident.DeploymentName(i.Deployment).K8sNamespace()
 	if i.Object != nil {
@@ -74,24 +74,19 @@ func (n *Notifier) route(i *incident.Incident) (channel, mention string) {
 	channel, mention = n.config.Slack.Channel, n.config.Slack.Mention
 	for _, route := range n.config.Slack.Routes {
 		if matches(route.KubernetesNamespaces, namespace) && matches(route.TemporalNamespaces, i.Namespace) {
-			channel, mention = cmp.Or(route.Channel, channel), cmp.Or(route.Mention, mention)
-			break
+			return cmp.Or(route.Channel, channel), cmp.Or(route.Mention, mention)
 		}
-	}
-	if (!i.Open() && !lifeboatNeedsPerson(i)) || n.followers[i.ID] || i.Kind == incident.LimitNear {
-		mention = ""
 	}
 	return channel, mention
 }
 
 var memberID = regexp.MustCompile(`^[UWS][A-Z0-9]{6,}$`)
 
-// mentions spells, as Slack wants them, the mentions of all the incidents.
-func (n *Notifier) mentions(incidents []*incident.Incident) string {
+// spellMentions joins lists of people, each once, as Slack wants them.
+func spellMentions(lists []string) string {
 	const maxMentions = 400
 	var words []string
-	for _, i := range incidents {
-		_, mention := n.route(i)
+	for _, mention := range lists {
 		for word := range strings.FieldsSeq(mention) {
 			switch bare := strings.TrimPrefix(word, "@"); {
 			case bare == "here" || bare == "channel":

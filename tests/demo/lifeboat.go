@@ -55,7 +55,7 @@ func (d *demo) lifeboat() {
 	say("")
 	d.showNamespace()
 	say("\nNobody ran a command to save the runs.")
-	d.showThread(runs[0].WorkflowID, "retired")
+	d.showThread(runs[0].WorkflowID, "✅")
 }
 
 const shownKinds = "workerdeployments,deployments,pods,secrets,configmaps,serviceaccounts"

@@ -29,11 +29,17 @@ type PodRefs struct {
 func (f *Fixture) CreatePodRefs(name string) PodRefs {
 	f.t.Helper()
 	f.SetSecret(name, corev1.SecretTypeOpaque, map[string]string{PasswordKey: Password})
-	f.Object(ConfigMapKind, name).create(corev1.ConfigMap{Data: map[string]string{SettingsKey: Settings}})
+	f.CreateSettings(name)
 	f.Object(ServiceAccountKind, name).create(corev1.ServiceAccount{
 		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{IdentityAnnotation: CloudIdentity}},
 	})
 	return PodRefs{Secret: name, ConfigMap: name, ServiceAccount: name}
+}
+
+// CreateSettings creates the ConfigMap alone.
+func (f *Fixture) CreateSettings(name string) {
+	f.t.Helper()
+	f.Object(ConfigMapKind, name).create(corev1.ConfigMap{Data: map[string]string{SettingsKey: Settings}})
 }
 
 // DeletePodRefs deletes the named objects, as an uninstall would.

@@ -7,9 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"html"
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -47,6 +49,19 @@ type SlackMessage struct {
 
 // Content returns the text, then every piece of text and every link in the blocks, one to a line.
 func (m SlackMessage) Content() string { return m.Text + "\n" + m.BlockText() }
+
+// Notifies reports whether people hear of it, as they do not of an edit.
+func (m SlackMessage) Notifies() bool { return m.Method != "chat.update" }
+
+var codeBlock = regexp.MustCompile("(?s)```(.*?)```")
+
+// Commands returns its code blocks, as a person would copy them.
+func (m SlackMessage) Commands() (lines []string) {
+	for _, block := range codeBlock.FindAllStringSubmatch(m.BlockText(), -1) {
+		lines = append(lines, html.UnescapeString(block[1]))
+	}
+	return lines
+}
 
 // NewSlack starts a stand-in for one test.
 func NewSlack(t T) *Slack {
@@ -92,6 +107,11 @@ func (s *Slack) Messages() []SlackMessage {
 	return slices.Clone(s.messages)
 }
 
+// Notifications returns the posts and the replies, in order.
+func (s *Slack) Notifications() []SlackMessage {
+	return slices.DeleteFunc(s.Messages(), func(m SlackMessage) bool { return !m.Notifies() })
+}
+
 // Posts returns the messages that were posted outside any thread.
 func (s *Slack) Posts() []SlackMessage {
 	return slices.DeleteFunc(s.Messages(), func(m SlackMessage) bool { return m.Method == "chat.update" || m.ThreadTS != "" })
@@ -115,11 +135,22 @@ func (s *Slack) Rejections() []string {
 }
 
 // WaitMessage waits for a post or update whose Content holds all the texts, and returns the first.
-func (s *Slack) WaitMessage(texts ...string) (found SlackMessage) {
+func (s *Slack) WaitMessage(texts ...string) SlackMessage {
+	s.tap.t.Helper()
+	return s.waitAmong(s.Messages, texts)
+}
+
+// WaitNotification is WaitMessage for a post or a reply.
+func (s *Slack) WaitNotification(texts ...string) SlackMessage {
+	s.tap.t.Helper()
+	return s.waitAmong(s.Notifications, texts)
+}
+
+func (s *Slack) waitAmong(messages func() []SlackMessage, texts []string) (found SlackMessage) {
 	s.tap.t.Helper()
 	Retry(s.tap.t, fmt.Sprintf("a Slack message with %q", texts), func() error {
 		var seen []string
-		for _, found = range s.Messages() {
+		for _, found = range messages() {
 			content := found.Content()
 			if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(content, text) }) {
 				return nil

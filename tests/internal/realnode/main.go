@@ -24,8 +24,10 @@ func Main(run func() int) int {
 	var code int
 	failed := harness.Run(func(t harness.T) {
 		var err error
-		code, err = sandbox.Run(stage(t))
+		program := stage(t)
+		code, err = sandbox.Run(program)
 		require.NoError(t, err)
+		keepGoldenFiles(t, program)
 	})
 	if failed != 0 || code < 0 {
 		return 1

@@ -4,6 +4,7 @@ package realnode
 
 import (
 	"encoding/json"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -45,7 +46,7 @@ func stage(t harness.T) sandbox.Program {
 	s := stager{t: t, root: harness.Root(t), dir: harness.TempDir(t)}
 	require.NoError(t, os.Chmod(s.dir, 0o755))
 	env := []string{"PATH=" + s.dir + "/bin:/usr/sbin:/usr/bin:/sbin:/bin", stageVariable + "=" + s.dir}
-	for _, name := range []string{"PINWATCH_TEST_SETTINGS", "PINWATCH_TEST_LOGS"} {
+	for _, name := range []string{"PINWATCH_TEST_SETTINGS", "PINWATCH_TEST_LOGS", updateVariable} {
 		env = append(env, name+"="+os.Getenv(name))
 	}
 	for name, place := range map[string]string{controllerVariable: "bin/worker-controller", "PINWATCH_TEST_CRDS": "crds"} {
@@ -70,6 +71,8 @@ func stage(t harness.T) sandbox.Program {
 	for _, path := range []string{"go.mod", "deploy/helm", "tests/e2e/testdata"} {
 		s.add(path, path)
 	}
+	updated := filepath.Join(s.dir, "tests/e2e", updatedFolder)
+	require.NoError(t, errors.Join(os.Mkdir(updated, 0o755), os.Chmod(updated, 0o777)))
 	self, err := os.Executable()
 	require.NoError(t, err)
 	s.add(self, "bin/tests")

@@ -127,7 +127,8 @@ func (team *Team) helm(args ...string) {
 	require.Zero(team.t, result.Code, "helm %s: %s", args[0], result)
 }
 
-func (team *Team) image(build string) string {
+// Image names a build in the team's registry.
+func (team *Team) Image(build string) string {
 	return team.registry.Address + "/" + team.Namespace + "/crawler:" + build
 }
 
@@ -136,17 +137,17 @@ func (team *Team) Push(build string) {
 	team.t.Helper()
 	image, err := workerImage(team.Namespace, build)
 	require.NoError(team.t, err)
-	team.registry.Push(team.image(build), image)
+	team.registry.Push(team.Image(build), image)
 }
 
 // ExpireImage removes a build's image from the registry, so that no new pod of it can start.
-func (team *Team) ExpireImage(build string) { team.registry.Expire(team.image(build)) }
+func (team *Team) ExpireImage(build string) { team.registry.Expire(team.Image(build)) }
 
 func (team *Team) apply(build string, verb ...string) {
 	team.t.Helper()
 	team.Push(build)
 	values := team.values
-	values.Image = team.image(build)
+	values.Image = team.Image(build)
 	encoded, err := yaml.Marshal(values)
 	require.NoError(team.t, err)
 	chart := staged("tests", "e2e", "testdata", "crawler")
@@ -207,7 +208,7 @@ func (team *Team) Version(build string) harness.Version {
 			return err
 		}
 		for _, d := range children.Items {
-			if d.Spec.Template.Spec.Containers[0].Image == team.image(build) {
+			if d.Spec.Template.Spec.Containers[0].Image == team.Image(build) {
 				version.BuildID = d.Labels[buildIDLabel]
 				return nil
 			}

@@ -3,9 +3,11 @@ package daemon
 import (
 	"context"
 	"io"
+	"os"
 	"time"
 
 	"github.com/pinwatch/pinwatch/config"
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/incident"
 	"github.com/pinwatch/pinwatch/internal/kube"
 	"github.com/pinwatch/pinwatch/internal/tracker"
@@ -44,7 +46,7 @@ func newReporting(cfg config.Config, cluster *kube.Cluster, stateNamespace strin
 	} else if otlp != nil {
 		options.Sinks = append(options.Sinks, otlp)
 	}
-	if notifier := slack.New(cfg, kube.StateFlags(stateNamespace)); notifier != nil {
+	if notifier := slack.New(cfg, slackReader(stateNamespace)); notifier != nil {
 		options.Notifiers = append(options.Notifiers, notifier)
 	}
 	options.Metrics = metrics.New(options.SinkNames())
@@ -56,6 +58,17 @@ func newReporting(cfg config.Config, cluster *kube.Cluster, stateNamespace strin
 		r.otlp = &countedOTLP{OTLP: otlp, logger: logger, metrics: r.metrics}
 	}
 	return r
+}
+
+// slackReader says where Slack's commands run: in the daemon's pod if it has one, so that they need only kubectl.
+func slackReader(stateNamespace string) advice.Place {
+	place := advice.Place{PodNamespace: os.Getenv(kube.PodNamespaceVariable)}
+	if place.PodNamespace == "" {
+		place.StateFlags = kube.StateFlags(stateNamespace)
+	} else if place.PodNamespace != stateNamespace {
+		place.StateFlags = []string{"--state-namespace", stateNamespace}
+	}
+	return place
 }
 
 // close ends the sinks' connections. They buffer nothing, so nothing is lost if that fails.

@@ -98,6 +98,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts, persistentvolumeclaims]
     verbs: [get]
+  # Why a build's pods do not run, for its alert.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   {{- end }}
   {{- if or $enforce $kubernetes.keepPodTemplates }}
   # Workers' Deployments: whether they were orphaned, and their pod templates.

@@ -17,7 +17,9 @@ spec:
 ---
 apiVersion: temporal.io/v1alpha1
 kind: {{ $kind }}
-metadata: {name: crawler}
+metadata:
+  name: crawler
+  labels: {helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}}
 spec:
   workerOptions:
     connectionRef: {name: temporal}

@@ -25,7 +25,9 @@ spec:
 ---
 apiVersion: temporal.io/v1alpha1
 kind: WorkerDeployment
-metadata: {name: crawler}
+metadata:
+  name: crawler
+  labels: {helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}}
 spec:
   replicas: 1
   workerOptions:

@@ -1,0 +1,246 @@
+package slack
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pinwatch/pinwatch/internal/advice"
+	"github.com/pinwatch/pinwatch/internal/incident"
+)
+
+// A reply is due when a story has a point that people have not been told: a step, or one of the facts below.
+// A step that has been taken, or is no longer needed, leaves the first message by an edit alone.
+const (
+	pointStranded = "stranded"
+	pointServed   = "served"
+	pointOver     = "over"
+	pointGreen    = "green"
+	// pointPerson says that people have been asked to act.
+	pointPerson = "person"
+)
+
+const (
+	// countTime is how long a message waits for a teardown to count the deployment's other builds.
+	countTime = 3 * time.Second
+	// takeoverTime is how long the first message waits for a takeover, which needs nobody and ends in seconds.
+	takeoverTime = 10 * time.Second
+)
+
+// points is a set of short hashes, as a receipt stores it.
+type points []string
+
+func (p points) has(point string) bool { return slices.Contains(p, incident.Hash(point)) }
+
+func (p points) with(more ...string) points {
+	for _, point := range more {
+		if !p.has(point) {
+			p = append(slices.Clip(p), incident.Hash(point))
+		}
+	}
+	return p
+}
+
+func (p points) without(some ...string) points {
+	drop := points(nil).with(some...)
+	return slices.DeleteFunc(slices.Clone(p), func(hash string) bool { return slices.Contains(drop, hash) })
+}
+
+func pointsOf(step advice.Step) []string {
+	all := []string{step.Key}
+	for _, name := range step.Names {
+		all = append(all, step.Key+name)
+	}
+	return all
+}
+
+// known returns what people know of the story in its present stage. Another deletion starts afresh.
+func (s *story) known() (told, warned points) {
+	receipt := s.told.Receipt
+	switch {
+	case !s.announced(), s.Stage == incident.StageDeleting && receipt.Stage != s.Stage && !s.legacy():
+		return nil, nil
+	case s.legacy() && s.NeedsPerson():
+		return nil, points(nil).with(pointPerson, pointStranded)
+	case receipt.Stage != s.Stage:
+		return nil, strings.Fields(receipt.Warned)
+	}
+	return strings.Fields(receipt.Told), strings.Fields(receipt.Warned)
+}
+
+// heard returns the receipt once people have heard all that the story has to say now.
+func (s *story) heard(receipt incident.Receipt) incident.Receipt {
+	told, warned := s.known()
+	if s.Served() && !s.NeedsPerson() {
+		// Any later trouble is news again.
+		told, warned = told.with(pointServed), warned.without(pointStranded, pointPerson)
+	} else {
+		told, warned = told.without(pointServed, pointOver), warned.without(pointGreen)
+	}
+	if s.Served() && (s.Over() || s.cleanupIsLast()) {
+		told = told.with(pointOver)
+	}
+	if s.green() {
+		warned = warned.with(pointGreen)
+	}
+	if s.NeedsPerson() {
+		warned = warned.with(pointPerson)
+	}
+	if s.stranded() {
+		warned = warned.with(pointStranded)
+	}
+	for _, step := range s.plan.Steps {
+		if told = told.with(pointsOf(step)...); step.Key == advice.StepStopWorkers {
+			warned = warned.with(pointStranded)
+		}
+	}
+	warned = warned.with(s.plan.Notes...)
+	receipt.Story, receipt.Stage = s.id, s.Stage
+	receipt.Told, receipt.Warned = strings.Join(told, " "), strings.Join(warned, " ")
+	return receipt
+}
+
+func (s *story) stranded() bool {
+	return s.ByBuild() && slices.ContainsFunc(s.Builds, func(b incident.Build) bool {
+		lost := b.Open() || b.Lifeboat.State == incident.LifeboatFailed
+		return lost && b.State == incident.BuildStranded && !b.LeftToLifeboat()
+	})
+}
+
+// cleanupIsLast reports that nothing will be left once the revived Deployments are deleted.
+func (s *story) cleanupIsLast() bool {
+	needed, unneeded := s.Revived()
+	return len(unneeded) > 0 && len(needed) == 0 && s.Lifeboats() == 0
+}
+
+// news is what a reply has to say.
+type news struct {
+	due bool
+	// prefix names a change that the headline does not show.
+	prefix string
+	steps  []advice.Step
+	notes  []string
+	// joiners are shown in full.
+	joiners []*incident.Incident
+	// urgent mentions people, and reminder says that nothing else is new.
+	urgent, reminder bool
+	// afterGreen says that people know that all is well, and that it still is.
+	afterGreen bool
+}
+
+func (n *Notifier) newsOf(s *story, now time.Time) news {
+	told, warned := s.known()
+	var v news
+	if !s.legacy() || hasNews(s) {
+		v = s.changes(told, warned)
+	}
+	if !v.due && n.needsReminder(s, now) {
+		v = news{due: true, urgent: s.NeedsPerson(), reminder: true, prefix: "*Still open* after " + span(now.Sub(s.Incidents[0].OpenedAt)) + ":"}
+	}
+	if v.urgent || v.reminder {
+		v.steps = s.plan.Steps // Whoever it wakes must be able to act on it.
+	}
+	return v
+}
+
+func (s *story) changes(told, warned points) (v news) {
+	// Once nothing is open, only those who were told to wait need to hear of the deletion.
+	waits := s.Open() || s.told.Receipt.Stage.LosesInstall()
+	for _, step := range s.plan.Steps {
+		isNew := slices.ContainsFunc(pointsOf(step), func(point string) bool { return !told.has(point) })
+		if isNew && (waits || step.Install == nil) {
+			v.steps = append(v.steps, step)
+			v.urgent = v.urgent || s.lifeboatNeedsPerson(step.BuildID)
+		}
+	}
+	v.notes = slices.DeleteFunc(slices.Clone(s.plan.Notes), warned.has)
+
+	needsPerson := s.NeedsPerson()
+	var urgent bool
+	v.prefix, urgent = s.worsening()
+	v.urgent = v.urgent || (needsPerson && (urgent || (!warned.has(pointPerson) && !s.follower)))
+	for _, i := range s.joiners {
+		late := i.OpenedAt.Sub(s.told.Time) > sameOutage
+		// A lifeboat's failure is told before it opens its incident again.
+		foretold := i.Lifeboat.State == incident.LifeboatFailed && warned.has(pointPerson) && i.Deliveries[name].Receipt.Story == s.id
+		if i.Open() && needsPerson && !foretold && (late || !s.AwaitsReinstall(i)) {
+			v.joiners = append(v.joiners, i)
+			v.urgent = v.urgent || late || i.Kind == incident.InstallLost || (i.Latest().Change == incident.Reopened && !s.Stage.LosesInstall())
+		}
+	}
+	worse := v.prefix != "" || (s.stranded() && !warned.has(pointStranded))
+	// Green is the last word, unless a person has something to do after it.
+	better := s.Served() && !warned.has(pointGreen) &&
+		(s.green() || (s.Over() && !told.has(pointOver)) || (warned.has(pointPerson) && !told.has(pointServed)))
+	v.afterGreen = s.green() && warned.has(pointGreen)
+	v.due = len(v.steps) > 0 || len(v.joiners) > 0 || v.urgent || worse || better
+	return v
+}
+
+func (s *story) lifeboatNeedsPerson(build string) bool {
+	return slices.ContainsFunc(s.Builds, func(b incident.Build) bool { return b.BuildID == build && b.Lifeboat.State.NeedsPerson() })
+}
+
+// worsening words the revisions that are news whatever the plan is. A deletion's kinds follow from its stage.
+func (s *story) worsening() (prefix string, urgent bool) {
+	for _, i := range s.Incidents {
+		if !i.Open() || slices.Contains(s.joiners, i) {
+			continue
+		}
+		for _, r := range ownNews(i) {
+			switch {
+			case r.Change.Opens():
+				return "*Resolved, and open again:*", true
+			case r.Change == incident.Grew && s.NeedsPerson():
+				prefix = "*The count has at least doubled:*"
+			case r.Change == incident.Worsened && !s.ByBuild():
+				prefix = "*It has got worse:*"
+			}
+		}
+	}
+	return prefix, prefix != ""
+}
+
+// needsReminder takes an acknowledgement for the whole story as it then was.
+func (n *Notifier) needsReminder(s *story, now time.Time) bool {
+	repeat := n.config.Slack.RepeatInterval
+	if repeat <= 0 || now.Sub(s.told.Time) < repeat {
+		return false
+	}
+	ack := acknowledgementOf(s, now)
+	return slices.ContainsFunc(s.Incidents, func(i *incident.Incident) bool {
+		muted := i.Acknowledged(now) || (ack != nil && !i.Latest().Time.After(ack.Time))
+		return i.Open() && i.Misses == 0 && !muted && i.Kind != incident.LimitNear // A deployment can stay near a limit for good.
+	})
+}
+
+// acknowledgementOf returns the latest that holds, or nil.
+func acknowledgementOf(s *story, now time.Time) (ack *incident.Ack) {
+	for _, i := range s.Incidents {
+		if i.Acknowledged(now) && (ack == nil || i.Ack.Time.After(ack.Time)) {
+			ack = i.Ack
+		}
+	}
+	return ack
+}
+
+// held reports that the story is about to change, so that a message now would be wrong within seconds.
+func (n *Notifier) held(s *story, now time.Time) bool {
+	age := now.Sub(s.Incidents[0].OpenedAt)
+	if len(s.joiners) > 0 {
+		age = now.Sub(s.joiners[0].OpenedAt)
+	}
+	switch {
+	case len(s.joiners) > 0 && s.joiners[0].Counting && age < countTime:
+		return true
+	case len(s.joiners) > 0 && s.announced() && len(s.Incidents) > maxSingles && now.Sub(s.told.Time) < gatherTime:
+		return true
+	case s.Stage == incident.StageDeleting && s.TakenOver() && !s.NeedsPerson() && len(s.joiners) > 0:
+		return age < takeoverTime
+	case s.Stage == incident.StageDeleting && !s.Open() && s.announced():
+		return !s.told.Receipt.Stage.LosesInstall() // A later deletion, which has a story of its own.
+	case s.Stage == incident.StageReinstalled && now.Sub(s.Cluster.InstalledAt).Abs() < n.timing.Reinstall:
+		return s.announced() && (s.Cluster.AwaitsWorkers() || (s.Served() && !s.ServesNewWork()))
+	}
+	return false
+}
