@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,9 +71,13 @@ func TestDaemonIsReadyOnlyOnceItHasWhatALifeboatNeedsAndReadsPinnedVersionsFirst
 	}
 	kube := harness.NewKubeProxy(t, r.Cluster)
 	r.d.Spec.Kubeconfig = kube.Kubeconfig
+	keeping := harness.All(harness.Method("create"), harness.Resource("secrets"))
+	slowly := kube.Before(keeping, func(harness.Call) { time.Sleep(300 * time.Millisecond) })
 
 	r.d.Start()
 	reads := kube.Calls(harness.Method("get"), harness.Resource("secrets"), func(c harness.Call) bool { return strings.Contains(c.Path, "/"+r.Namespace+"/") })
+	assert.Len(t, kube.Calls(keeping, func(c harness.Call) bool { return c.Done }), 20, "the new pod templates are kept")
+	slowly()
 	r.uninstall()
 
 	assert.Greater(t, len(reads), others)

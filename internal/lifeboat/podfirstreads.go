@@ -147,7 +147,7 @@ func (c *PodObjectCache) Ready() bool {
 	if !c.o.Config.Lifeboat.Enabled {
 		return true
 	}
-	targetsKnown := c.isReady() || c.o.TargetsKnown()
+	othersReady := c.isReady() || (c.o.TargetsKnown() && c.o.TemplatesKept())
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ready {
@@ -161,7 +161,7 @@ func (c *PodObjectCache) Ready() bool {
 			unread++
 		}
 	}
-	if c.ready = c.allQueued && targetsKnown && unread == 0; !c.ready && waited > readyTime {
+	if c.ready = c.allQueued && othersReady && unread == 0; !c.ready && waited > readyTime {
 		c.o.Logger.Warn("ready, although not all that a lifeboat would need has been read", "count", unread)
 		c.ready = true
 	}

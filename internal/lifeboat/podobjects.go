@@ -36,6 +36,8 @@ type PodObjectOptions struct {
 	Logger   *slog.Logger
 	// TargetsKnown reports whether the registry has been told of every TWD.
 	TargetsKnown func() bool
+	// TemplatesKept reports whether the pod templates are stored, as far as this replica has to do that.
+	TemplatesKept func() bool
 	// Cached is told how many objects are in memory.
 	Cached func(int)
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,6 +64,8 @@ type Keeper struct {
 	// writing is held from reading the state that a write to the store rests on, to its end.
 	writing      sync.Mutex
 	dropFailures retry.Log
+	// storeFailed is set once the store could not be read or written.
+	storeFailed atomic.Bool
 
 	mu sync.Mutex
 	// kept is what the store holds, by Secret name. It is nil until the store has been read.
@@ -89,6 +92,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		if err == nil {
 			break
 		}
+		k.storeFailed.Store(true)
 		if !retry.Sleep(ctx, timing.Retry, nil) {
 			return
 		}
@@ -99,6 +103,19 @@ func (k *Keeper) Run(ctx context.Context) {
 	context.AfterFunc(ctx, k.queue.ShutDown)
 	k.o.Children.Notify(ctx, func(c *Child) { k.queue.Add(cache.MetaObjectToName(c)) })
 	reconcile.All(ctx, k.work, k.addKeys, k.sweeps.Run, k.resync)
+}
+
+// CaughtUp reports whether every child's template is kept, or waiting for that is of no use.
+func (k *Keeper) CaughtUp() bool {
+	if !k.o.Config.Kubernetes.KeepPodTemplates || k.storeFailed.Load() {
+		return true
+	}
+	for c := range k.o.Children.All() {
+		if _, stale, _ := k.stale(c); stale {
+			return false
+		}
+	}
+	return true
 }
 
 // resync finds what no event of a Deployment tells: a TWD that has moved, and a template that is due for a check.
@@ -164,6 +181,9 @@ func (k *Keeper) work(ctx context.Context) {
 			k.queue.Forget(name) // A resync notices when the target becomes known.
 		} else {
 			k.queue.AddRateLimited(name)
+		}
+		if err != nil && !noTarget {
+			k.storeFailed.Store(true)
 		}
 		if c, _ := k.o.Children.ownedByTWD(name); err == nil && c != nil {
 			k.noteStart(c)

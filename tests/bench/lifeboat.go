@@ -58,7 +58,6 @@ func (b *bench) launches() {
 	d := watched.StartDaemon(defaults, lifeboatOn)
 	defer d.Stop()
 	d.WaitMetric(float64(3*samples), cachedObjects)
-	b.awaitTemplates(watched, samples)
 
 	var daemon, bare []time.Duration
 	for i, twd := range twds {
@@ -74,14 +73,6 @@ func (b *bench) launches() {
 		b.target(ratio(got, base) <= 3, "from the object's going to the scale-up, p%g of %d: %s, bare calls %s: %.2f times (at most 3)",
 			p, samples, got.Round(100*time.Microsecond), base.Round(100*time.Microsecond), ratio(got, base))
 	}
-}
-
-func (b *bench) awaitTemplates(f *harness.Fixture, want int) {
-	b.await("every pod template to be kept", func() bool {
-		kept, err := f.Cluster.Client.CoreV1().Secrets(f.StateNamespace).List(harness.Context(), metav1.ListOptions{LabelSelector: "pinwatch.dev/record=pod-template"})
-		b.must(err)
-		return len(kept.Items) >= want
-	})
 }
 
 // uninstall deletes a TWD, and what CreatePodRefs made under its name.
@@ -203,7 +194,6 @@ func (b *bench) handOver() (miss, startUp time.Duration) {
 	defer d.Stop()
 	twd.WaitHeld()
 	d.WaitMetric(3, cachedObjects)
-	b.awaitTemplates(f, 1)
 	looping := ns.StartRun(harness.RunSpec{Version: twd.Version("v1"), Steps: []harness.Step{harness.SleepUntilNewWorker, harness.Finish}})
 	startSlowly(harness.OtherPod, func() { uninstall(f, twd) })
 	ns.Await(looping)

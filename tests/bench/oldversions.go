@@ -55,3 +55,11 @@ func (b *bench) reportBesideOldVersions(config string) time.Duration {
 	})
 	return b.loggedAt(reports[0]).Sub(deleted)
 }
+
+func (b *bench) awaitTemplates(f *harness.Fixture, want int) {
+	b.await("every pod template to be kept", func() bool {
+		kept, err := f.Cluster.Client.CoreV1().Secrets(f.StateNamespace).List(harness.Context(), metav1.ListOptions{LabelSelector: "pinwatch.dev/record=pod-template"})
+		b.must(err)
+		return len(kept.Items) >= want
+	})
+}

@@ -45,8 +45,9 @@ type daemon struct {
 	watcher        *watcher.Watcher
 	children       *revive.Children
 	podObjects     *lifeboat.PodObjectCache
-	// scheduler is nil on a standby.
+	// scheduler and keeper are nil on a standby.
 	scheduler atomic.Pointer[detector.Scheduler]
+	keeper    atomic.Pointer[revive.Keeper]
 }
 
 // Run is the daemon. It logs to stdout, and returns once ctx has ended and all its work has stopped.
@@ -111,7 +112,7 @@ func newDaemon(cfg config.Config, cluster *kube.Cluster, stateNamespace string, 
 	})
 	d.podObjects = lifeboat.NewPodObjectCache(lifeboat.PodObjectOptions{
 		Config: cfg, Cluster: cluster, TWDs: d.twds, Children: d.children, Registry: d.registry, Logger: logger,
-		TargetsKnown: d.watcher.CaughtUp, Cached: reporting.metrics.SetCachedObjects,
+		TargetsKnown: d.watcher.CaughtUp, TemplatesKept: d.templatesKept, Cached: reporting.metrics.SetCachedObjects,
 	})
 	return d
 }
@@ -125,6 +126,14 @@ func (d *daemon) resetRelease(ctx context.Context) {
 
 func (d *daemon) ledger() coreclient.ConfigMapInterface {
 	return d.cluster.Typed.CoreV1().ConfigMaps(d.stateNamespace)
+}
+
+// templatesKept is true on a standby, since keeping them is the leader's work.
+func (d *daemon) templatesKept() bool {
+	if k := d.keeper.Load(); k != nil {
+		return k.CaughtUp()
+	}
+	return d.cfg.LeaderElection
 }
 
 func (d *daemon) scanSoon(target incident.Target) {

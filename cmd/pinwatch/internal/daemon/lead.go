@@ -77,6 +77,8 @@ func (d *daemon) lead(ctx context.Context) {
 	}()
 
 	l := d.newLeader()
+	d.keeper.Store(l.templates)
+	defer d.keeper.Store(nil)
 	if err := l.incidents.Load(ctx); err != nil && ctx.Err() == nil {
 		d.logger.Warn("could not read the incidents; retrying", "error", err)
 	}
