@@ -30,7 +30,7 @@ func TestSlackTellsOfAForceDeleteInOneThreadThatIsEnoughToActOn(t *testing.T) {
 	ui := "https://ui.example/namespaces/" + r.Temporal.Name + "/workflows"
 	flags := fmt.Sprintf(" --address %s --namespace %s --deployment-name %s --build-id v1", r.Temporal.Address, r.Temporal.Name, twd.Deployment)
 	for _, want := range []string{
-		"prod-eu", r.Namespace + "/crawler`", "apps/spider deleted <!date^", "type `Crawl`", "runbook.md#versiondeleted",
+		"prod-eu", r.Namespace + "/crawler`", "Helm release apps/spider · opened <!date^", "type `Crawl`", "runbook.md#versiondeleted",
 		ui + "/" + runs[0].WorkflowID + "/" + runs[0].RunID, "--state-namespace " + r.StateNamespace,
 	} {
 		assert.Contains(t, first.Content(), want)

@@ -142,7 +142,7 @@ func (p *storyPlanner) byBuild() {
 		p.reinstall()
 	}
 	for _, b := range p.Builds {
-		if b.Open() && b.Unserved() && !b.LeftToLifeboat() {
+		if b.NeedsHelp() {
 			p.forBuild(b)
 		}
 	}
@@ -179,11 +179,13 @@ func (p *storyPlanner) whileDeleting() {
 
 func (p *storyPlanner) stopWorkers() {
 	purpose := "Let the runs finish if they can, then stop the workers. Open runs are stranded until their build runs again"
-	switch open := p.Runs(incident.BuildAtRisk, incident.BuildStranded); {
-	case p.Lifeboats() > 0 && !slices.ContainsFunc(p.Builds, func(b incident.Build) bool { return b.Open() && !b.LeftToLifeboat() }):
+	// The command stops every build, and only the deadlock's own incident speaks for them all.
+	switch stuck := p.Problem(incident.TeardownStuck); {
+	case stuck == nil:
+	case stuck.Lifeboat.NeedsNobody() && !slices.ContainsFunc(p.Builds, incident.Build.NeedsHelp):
 		purpose = "Stop the workers. The runs pause until the object has gone, and their lifeboat then takes them"
-	case open == 0 && len(p.Builds) > 0:
-		purpose = "Stop the workers"
+	case stuck.Count == 0 && len(p.Builds) == 0:
+		purpose = "Stop the workers. No pinned run was seen, and any that there is would be stranded"
 	}
 	purpose += ". The deletion ends about five minutes later"
 	var names []string

@@ -109,6 +109,8 @@ type Incident struct {
 	Overrides []LeftOverride `json:"overrides,omitempty"`
 	// Counting tells a notifier that a teardown is about to report more builds of the deployment.
 	Counting bool `json:"-"`
+	// FollowedAt is when this process last read its deployment after its resolution.
+	FollowedAt time.Time `json:"-"`
 }
 
 // Validate rejects a stored incident that no transition could have made.

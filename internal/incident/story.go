@@ -45,6 +45,11 @@ type Build struct {
 // Unserved reports whether the runs have lost their workers, or will.
 func (b Build) Unserved() bool { return b.State == BuildAtRisk || b.State == BuildStranded }
 
+// NeedsHelp reports whether the runs stay unserved unless a person acts. That can be seen before their incident opens again.
+func (b Build) NeedsHelp() bool {
+	return b.Unserved() && !b.LeftToLifeboat() && (b.Open() || b.RevivalLost() || b.Lifeboat.State == LifeboatFailed)
+}
+
 // LeftToLifeboat reports whether a lifeboat has the runs, or will take them with no person's help.
 func (b Build) LeftToLifeboat() bool {
 	return b.Workers != WorkersBusy && (b.Lifeboat.NeedsNobody() || b.Lifeboat.State == LifeboatPending)
@@ -154,6 +159,8 @@ func resolvedState(i *Incident) BuildState {
 		return BuildEnded
 	case (lifeboat.State == LifeboatStopped || lifeboat.State == LifeboatFailed) && !s.HasOwnWorkers(i.BuildID):
 		return BuildStranded // It is about to open again.
+	case i.RevivalLost():
+		return BuildStranded
 	}
 	return BuildServed
 }
@@ -181,7 +188,7 @@ func (s Story) Runs(states ...BuildState) (total int64) {
 
 // ByBuild reports whether the story is about how its builds fare, and not about one finding.
 func (s Story) ByBuild() bool {
-	return s.Stage != "" || len(s.Builds) > 1 || s.Lifeboats() > 0
+	return s.Stage != "" || len(s.Builds) > 1 || s.Lifeboats() > 0 || slices.ContainsFunc(s.Incidents, (*Incident).RevivalLost)
 }
 
 // Lifeboats counts those that have yet to end.
@@ -194,23 +201,25 @@ func (s Story) Lifeboats() (count int) {
 	return count
 }
 
-// Revived names the builds' revived Deployments that are still needed, and those that are not.
+// Revived names the revived Deployments that are still needed, and those that are not.
 func (s Story) Revived() (needed, unneeded []string) {
-	for _, b := range s.Builds {
-		if cluster := b.Situation(); !b.Open() && cluster.Aftermath.RevivalUnneeded {
+	for _, i := range s.Incidents {
+		if cluster := i.Situation(); !i.Open() && cluster.Aftermath.RevivalUnneeded {
 			unneeded = append(unneeded, cluster.Revived...)
 		} else {
 			needed = append(needed, cluster.Revived...)
 		}
 	}
-	return needed, unneeded
+	slices.Sort(needed)
+	slices.Sort(unneeded)
+	return slices.Compact(needed), slices.DeleteFunc(slices.Compact(unneeded), func(name string) bool { return slices.Contains(needed, name) })
 }
 
 // NeedsPerson reports whether something will go, or stay, wrong unless a person acts.
 func (s Story) NeedsPerson() bool {
 	return slices.ContainsFunc(s.Problems, func(i *Incident) bool { return i.Kind != LimitNear }) ||
 		slices.ContainsFunc(s.Builds, func(b Build) bool {
-			return b.Lifeboat.State.NeedsPerson() || (b.Open() && b.Unserved() && !b.LeftToLifeboat())
+			return b.Lifeboat.State.NeedsPerson() || b.NeedsHelp()
 		})
 }
 

@@ -25,11 +25,16 @@ func (r ClusterReader) Aftermath(ctx context.Context, f incident.Finding, s inci
 	if err != nil {
 		return incident.Aftermath{}, pinned.Zero{}, err
 	}
-	a := incident.Aftermath{Known: true}
-	if d != nil {
-		a.CurrentBuildID = d.Current
+	before := f.Situation()
+	a := incident.Aftermath{Known: true, WasRevived: len(s.Revived)+len(before.Revived) > 0 || before.Aftermath.WasRevived}
+	if d != nil && d.Current != "" && s.Phase == incident.Live {
+		last, err := client.LastPoll(ctx, incident.Version{Deployment: f.Deployment, BuildID: d.Current})
+		if err != nil {
+			return incident.Aftermath{}, zero, err
+		}
+		a.NewWorkPolled = last.After(s.InstalledAt)
 	}
-	if !f.Kind.Pinned() || (f.Lifeboat.Exists() && len(s.Revived) == 0) { // A lifeboat counts for itself.
+	if len(s.Revived) == 0 && (!f.Kind.Pinned() || f.Lifeboat.Exists()) { // A lifeboat counts for itself.
 		return a, pinned.Zero{}, nil
 	}
 	open, zero, err := pinned.Count(ctx, client, f.Version, zero)
@@ -103,21 +108,26 @@ func (t *Tracker) readAftermath(ctx context.Context, read Reading, id string) {
 	known, zero := *entry.Incident, entry.zero
 	t.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, aftermathTimeout)
+	readCtx, cancel := context.WithTimeout(ctx, aftermathTimeout)
 	defer cancel()
-	s, err := read(ctx, known.Finding, false)
+	s, err := read(readCtx, known.Finding, false)
 	if err != nil {
 		return // The readings for open incidents log the cause.
 	}
-	if s.Aftermath, zero, err = t.situations.Aftermath(ctx, known.Finding, *s, zero); err != nil {
+	switch aftermath, next, err := t.situations.Aftermath(readCtx, known.Finding, *s, zero); {
+	case err == nil:
+		s.Aftermath, zero = aftermath, next
+	case ctx.Err() != nil: // The caller could not wait, which says nothing against the last reading.
 		s.Aftermath = known.Situation().Aftermath
+	default:
+		s.Aftermath, zero = known.Situation().Aftermath, pinned.Zero{}
 		s.Aftermath.RevivalUnneeded = false
 	}
 
 	t.mu.Lock()
 	if t.incidents[id] == entry && entry.ResolvedAt.Equal(known.ResolvedAt) {
 		entry.zero = zero
-		t.change(id, func(i incident.Incident) incident.Incident { return i.Followed(s) })
+		t.change(id, func(i incident.Incident) incident.Incident { return i.Followed(s, now()) })
 	}
 	t.mu.Unlock()
 	t.wake()

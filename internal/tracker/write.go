@@ -90,9 +90,10 @@ func (t *Tracker) writeJobs() []sinks.Job {
 
 func (t *Tracker) writable(id string) bool { return t.loaded.Load() && !t.unreadable[incidentKind][id] }
 
-// spent reports whether an incident is past retention, and known to every sink.
+// spent reports whether an incident is past retention, and known to every sink. People have yet to hear when a revived Deployment can go.
 func (t *Tracker) spent(i *incident.Incident, at time.Time) bool {
-	return i.Expired(at) && len(t.pendingSinks(i)) == 0
+	followed := len(t.options.Notifiers) > 0 && len(i.Situation().Revived) > 0
+	return i.Expired(at) && !followed && len(t.pendingSinks(i)) == 0
 }
 
 // writeIncident makes the ledger agree with memory on one incident.

@@ -79,14 +79,14 @@ func stateOf(b incident.Build) string {
 }
 
 func problemLine(i *incident.Incident) string {
-	switch {
-	case i.Kind == incident.DeadRouting:
+	switch i.Kind {
+	case incident.DeadRouting:
 		waiting := "*New work* · " + text.Count(max(i.Count-i.Lost, int64(i.Blocked)), "workflow") + " waiting"
 		if i.Lost > 0 {
 			waiting += " · Timed out before a worker came: " + text.Count(i.Lost, "workflow")
 		}
 		return waiting
-	case i.Kind == incident.ReplayFailing:
+	case incident.ReplayFailing:
 		return "*Failing replay* · " + text.Count(i.Count, "workflow")
 	}
 	return ""

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pinwatch/pinwatch/internal/advice"
 	"github.com/pinwatch/pinwatch/internal/text"
 )
 
@@ -33,7 +34,7 @@ func (r renderer) digest(stories []*story, mention string) message {
 	green := true
 	lines := make([]string, len(stories))
 	for n, s := range stories {
-		lines[n] = headlineOf(s).line("")
+		lines[n] = join(" ", headlineOf(s).line(""), nextStep(s.plan.Steps))
 		incidents, open, total = incidents+len(s.Incidents), open+len(openIncidents(s)), total+affected(s)
 		green = green && s.green()
 	}
@@ -58,9 +59,20 @@ func (r renderer) roundUp(due []reply, mention string) message {
 	stories, lines := make([]*story, len(due)), make([]string, len(due))
 	for n, one := range due {
 		stories[n], lines[n] = one.story, join(" ", headlineOf(one.story).line(one.prefix), nextStep(one.steps))
+		for _, step := range one.steps {
+			lines[n] = join("\n", lines[n], fit(maxSection/4, install(step.Install), cleanUp(step)))
+		}
 		incidents += len(one.Incidents)
 	}
 	return r.list("News of "+text.Count(incidents, "incident"), mention, stories, lines)
+}
+
+// cleanUp returns the one command that `pinwatch incidents` lacks, since its incident has resolved.
+func cleanUp(step advice.Step) string {
+	if step.Key != advice.StepDeleteRevived {
+		return ""
+	}
+	return codeBlock(step.Line)
 }
 
 // list shows as many lines as a phone can bear, and says where the rest are.
@@ -70,7 +82,7 @@ func (r renderer) list(header, mention string, stories []*story, lines []string)
 	m.footer = join(" · ", labelled("Cluster ", code(r.config.Cluster)),
 		"workflows and recovery commands: "+inlineCommand(r.reader.Command("incidents", "ID")), link(r.config.RunbookURL, "Runbook"))
 	for n, line := range lines {
-		line = fit(maxSection, line+" · "+r.footer(stories[n], false))
+		line = fit(maxSection, line, r.footer(stories[n], false))
 		if n == maxLines || m.size()+len(line) > maxMessage-maxName {
 			m.sections = append(m.sections, fmt.Sprintf("and %d more: %s", len(lines)-n, inlineCommand(r.reader.Command("incidents"))))
 			break

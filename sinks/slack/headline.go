@@ -132,7 +132,7 @@ func storyLead(s *story) string {
 	default:
 		lead = "Builds of " + deployment + " have lost their own workers, or are losing them."
 	}
-	if i := s.Problem(incident.DeadRouting); i != nil && !(s.Stage == incident.StageReinstalled && s.AwaitsReinstall(i)) {
+	if i := s.Problem(incident.DeadRouting); i != nil && (s.Stage != incident.StageReinstalled || !s.AwaitsReinstall(i)) {
 		lead += " New work waits too."
 	}
 	switch {

@@ -102,8 +102,7 @@ func (s *story) heard(receipt incident.Receipt) incident.Receipt {
 
 func (s *story) stranded() bool {
 	return s.ByBuild() && slices.ContainsFunc(s.Builds, func(b incident.Build) bool {
-		lost := b.Open() || b.Lifeboat.State == incident.LifeboatFailed
-		return lost && b.State == incident.BuildStranded && !b.LeftToLifeboat()
+		return b.NeedsHelp() && b.State == incident.BuildStranded
 	})
 }
 
@@ -131,7 +130,7 @@ type news struct {
 func (n *Notifier) newsOf(s *story, now time.Time) news {
 	told, warned := s.known()
 	var v news
-	if !s.legacy() || hasNews(s) {
+	if !s.legacy() || hasNews(s) || s.mayHaveMissedCommand(now) {
 		v = s.changes(told, warned)
 	}
 	if !v.due && n.needsReminder(s, now) {
@@ -141,6 +140,12 @@ func (n *Notifier) newsOf(s *story, now time.Time) news {
 		v.steps = s.plan.Steps // Whoever it wakes must be able to act on it.
 	}
 	return v
+}
+
+// mayHaveMissedCommand is for a legacy story. After a deletion, earlier releases gave some commands only in an edit.
+func (s *story) mayHaveMissedCommand(now time.Time) bool {
+	return s.Incidents[0].ByTeardown && acknowledgementOf(s, now) == nil &&
+		slices.ContainsFunc(s.plan.Steps, func(step advice.Step) bool { return step.Line != "" })
 }
 
 func (s *story) changes(told, warned points) (v news) {
@@ -158,7 +163,7 @@ func (s *story) changes(told, warned points) (v news) {
 	needsPerson := s.NeedsPerson()
 	var urgent bool
 	v.prefix, urgent = s.worsening()
-	v.urgent = v.urgent || (needsPerson && (urgent || (!warned.has(pointPerson) && !s.follower)))
+	v.urgent = v.urgent || s.lifeboatJustFailed() || (needsPerson && (urgent || (!warned.has(pointPerson) && !s.follower)))
 	for _, i := range s.joiners {
 		late := i.OpenedAt.Sub(s.told.Time) > sameOutage
 		// A lifeboat's failure is told before it opens its incident again.
@@ -181,10 +186,17 @@ func (s *story) lifeboatNeedsPerson(build string) bool {
 	return slices.ContainsFunc(s.Builds, func(b incident.Build) bool { return b.BuildID == build && b.Lifeboat.State.NeedsPerson() })
 }
 
+// lifeboatJustFailed also holds for a failure that people have heard of before, and for a lifeboat that is overdue.
+func (s *story) lifeboatJustFailed() bool {
+	return slices.ContainsFunc(s.Builds, func(b incident.Build) bool {
+		return b.Lifeboat.State.NeedsPerson() && slices.ContainsFunc(b.News(name), func(r incident.Revision) bool { return r.Lifeboat.NeedsPerson() })
+	})
+}
+
 // worsening words the revisions that are news whatever the plan is. A deletion's kinds follow from its stage.
 func (s *story) worsening() (prefix string, urgent bool) {
 	for _, i := range s.Incidents {
-		if !i.Open() || slices.Contains(s.joiners, i) {
+		if !i.Open() || slices.Contains(s.joiners, i) || s.AwaitsReinstall(i) { // New work piles up until the reinstall, as people were told.
 			continue
 		}
 		for _, r := range ownNews(i) {
@@ -238,7 +250,8 @@ func (n *Notifier) held(s *story, now time.Time) bool {
 	case s.Stage == incident.StageDeleting && s.TakenOver() && !s.NeedsPerson() && len(s.joiners) > 0:
 		return age < takeoverTime
 	case s.Stage == incident.StageDeleting && !s.Open() && s.announced():
-		return !s.told.Receipt.Stage.LosesInstall() // A later deletion, which has a story of its own.
+		// This is a later deletion, which has a story of its own.
+		return !s.told.Receipt.Stage.LosesInstall() && !slices.ContainsFunc(s.Incidents, func(i *incident.Incident) bool { return len(ownNews(i)) > 0 })
 	case s.Stage == incident.StageReinstalled && now.Sub(s.Cluster.InstalledAt).Abs() < n.timing.Reinstall:
 		return s.announced() && (s.Cluster.AwaitsWorkers() || (s.Served() && !s.ServesNewWork()))
 	}

@@ -93,8 +93,8 @@ func awake(incidents []*incident.Incident, now time.Time) []*incident.Incident {
 	}
 	live := map[string]bool{}
 	for _, i := range incidents {
-		shown := i.Deliveries[name].Receipt.Shown
-		if i.Open() || now.Sub(i.Latest().Time) < dormantAfter || i.Lifeboat.Exists() || i.Lingers(now) || len(i.News(name)) > 0 || showsUnfinished(shown) {
+		changed := now.Sub(i.Latest().Time) < dormantAfter || now.Sub(i.FollowedAt) < dormantAfter
+		if i.Open() || changed || i.Lifeboat.Exists() || i.Lingers(now) || len(i.News(name)) > 0 {
 			live[threadOf(i)] = true
 		}
 	}

@@ -128,8 +128,6 @@ const stepsHeading = "*What to do*"
 
 // steps returns a section for each. A command that cannot be shown whole is not shown at all.
 func (r renderer) steps(s *story, steps []advice.Step, room int) []string {
-	more := len(steps) - maxSteps
-	steps = steps[:min(len(steps), maxSteps)]
 	elsewhere := "\nThis command cannot be shown whole here. To print it: " + inlineCommand(r.reader.Command("incidents", cmp.Or(openID(s), "ID")))
 	sections := make([]string, len(steps))
 	for n, step := range steps {
@@ -153,8 +151,8 @@ func (r renderer) steps(s *story, steps []advice.Step, room int) []string {
 			room -= len(block) + 1
 		}
 	}
-	if more > 0 {
-		sections = append(sections, fmt.Sprintf("And %d more, for the incidents that this lists: %s", more, inlineCommand(r.reader.Command("incidents"))))
+	if s.moreSteps > 0 && len(steps) > 0 {
+		sections = append(sections, fmt.Sprintf("And %d more, for the incidents that this lists: %s", s.moreSteps, inlineCommand(r.reader.Command("incidents"))))
 	}
 	return sections
 }
@@ -211,11 +209,13 @@ func (r renderer) footer(s *story, whole bool) string {
 		return parts[0]
 	}
 	parts = append(parts, labelled("cluster ", code(r.config.Cluster)), labelled("Temporal namespace ", code(first.Namespace)))
-	if o := first.Object; o != nil && first.Deleted() {
-		parts = append(parts, join(" ", escape(o.Release, maxName), "deleted "+when(o.DeletedAt)))
-	} else {
-		parts = append(parts, "opened "+when(first.OpenedAt))
+	if first.Object != nil {
+		parts = append(parts, escape(first.Object.Release, maxName))
 	}
+	if first.Deleted() && first.OpenedAt.Sub(first.Object.DeletedAt) > time.Minute {
+		parts = append(parts, "deleted "+when(first.Object.DeletedAt))
+	}
+	parts = append(parts, "opened "+when(first.OpenedAt))
 	id := openID(s)
 	if id == "" || (s.ByBuild() && !s.NeedsPerson()) {
 		return join(" · ", parts...)
@@ -242,8 +242,6 @@ func (r renderer) runbook(i *incident.Incident) string {
 	return link(r.config.RunbookURL+"#"+strings.ToLower(string(section)), "Runbook")
 }
 
-const unfinished = "open "
-
 // shown identifies what a story's first message should show, apart from its times and its samples.
 func (r renderer) shown(s *story, inDigest bool, now time.Time) string {
 	h := headlineOf(s)
@@ -261,10 +259,5 @@ func (r renderer) shown(s *story, inDigest bool, now time.Time) string {
 			parts = append(parts, stateOf(b))
 		}
 	}
-	if s.Over() {
-		return incident.Hash(parts...)
-	}
-	return unfinished + incident.Hash(parts...)
+	return incident.Hash(parts...)
 }
-
-func showsUnfinished(shown string) bool { return strings.HasPrefix(shown, unfinished) }

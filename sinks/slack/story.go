@@ -23,7 +23,9 @@ const (
 // story is an incident.Story with what people know of it.
 type story struct {
 	incident.Story
-	plan             advice.StoryPlan
+	plan advice.StoryPlan
+	// moreSteps were left out of the plan. Each is news once there is room for it.
+	moreSteps        int
 	id               string
 	channel, mention string
 	// told is the delivery of its last notification. Its time is zero until it has been announced.
@@ -123,6 +125,8 @@ func (s *story) openIn(other *incident.Incident) (count int) {
 func (n *Notifier) read(s *story, now time.Time) {
 	s.Story = incident.NewStory(s.Incidents, s.told.Receipt.Stage != "", now.Add(-n.timing.LifeboatStart))
 	s.plan = advice.ForStory(s.Story, n.reader)
+	s.moreSteps = max(len(s.plan.Steps)-maxSteps, 0)
+	s.plan.Steps = s.plan.Steps[:len(s.plan.Steps)-s.moreSteps]
 }
 
 // ownNews leaves out a lifeboat's steps, which can follow a resolution.
@@ -163,6 +167,8 @@ func (n *Notifier) continues(s *story, i *incident.Incident, now time.Time) bool
 		return state.Stage == incident.StageGone && !state.Over() && !i.Deleted()
 	case uninstalled && state.Stage != incident.StageReinstalled:
 		return true
+	case i.Deleted() && slices.ContainsFunc(s.Incidents, func(member *incident.Incident) bool { return member.Object != nil && member.Object.UID == i.Object.UID }):
+		return true
 	case n.inStorm(channel, now):
 		return false // It goes into the next digest, and not into one of many threads.
 	}
@@ -176,7 +182,9 @@ func markFollowers(stories []*story) {
 	type uninstall struct{ release, channel, mention string }
 	leaders := map[uninstall]time.Time{}
 	for _, s := range stories {
-		at := slices.IndexFunc(s.Incidents, func(i *incident.Incident) bool { return i.InStory() && i.Deleted() && i.Object.Release != "" })
+		at := slices.IndexFunc(s.Incidents, func(i *incident.Incident) bool {
+			return i.InStory() && i.Deleted() && i.Object.Release != "" && i.OpenedAt.Sub(i.Object.DeletedAt).Abs() < sameOutage
+		})
 		if at < 0 || !s.NeedsPerson() {
 			continue
 		}

@@ -79,7 +79,7 @@ func (u *uninstall) cluster(s incident.Situation, deployments ...string) {
 		if revived := i.BuildID + "-revived"; slices.Contains(deployments, revived) {
 			own.Revived = []string{revived}
 		}
-		*i = i.Situated(&own, u.time()).Followed(&own)
+		*i = i.Situated(&own, u.time()).Followed(&own, u.time())
 	}
 }
 
@@ -171,6 +171,9 @@ func TestUninstallAndReinstallOfTwoBuildsTakesSixMessages(t *testing.T) {
 		waiting.Object = nil
 		u.raise(waiting)
 		u.hearNothing()
+		waiting.Count *= 2
+		u.raise(waiting)
+		u.hearNothing()
 
 		u.change(stuck.ID, func(i incident.Incident) incident.Incident { return i.Resolve(u.time()) })
 		u.cluster(incident.Situation{Phase: incident.Gone, Revival: incident.RevivalBlocked, Obstacle: "Secret prod/db is gone"})
@@ -185,7 +188,7 @@ func TestUninstallAndReinstallOfTwoBuildsTakesSixMessages(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(revive.String(), "rescue revive"))
 		assert.Len(t, u.posts, before+1)
 
-		back.Aftermath = incident.Aftermath{Known: true, CurrentBuildID: "v2"}
+		back.Aftermath = incident.Aftermath{Known: true, NewWorkPolled: true}
 		for _, i := range u.incidents[1:] {
 			*i = i.Resolve(u.time())
 		}
@@ -223,7 +226,7 @@ func takeOver(u *uninstall) {
 }
 
 func reinstallBesideLifeboats(u *uninstall) {
-	back := incident.Situation{Phase: incident.Live, InstalledAt: u.time(), Aftermath: incident.Aftermath{Known: true, CurrentBuildID: "v3"}}
+	back := incident.Situation{Phase: incident.Live, InstalledAt: u.time(), Aftermath: incident.Aftermath{Known: true, NewWorkPolled: true}}
 	u.lifeboats(incident.Lifeboat{State: incident.LifeboatRunning, Reason: incident.LifeboatGetsNewWork})
 	u.cluster(back, "v1-lifeboat", "v2-lifeboat", "v3")
 	u.hear("✅", "takes new work", "removes itself")
@@ -371,9 +374,7 @@ func TestThreadsOfAnEarlierReleaseCarryOn(t *testing.T) {
 	done := u.finding(incident.VersionDeleted, "v0", 1)
 	u.raise(done)
 	u.change(done.ID, func(i incident.Incident) incident.Incident { return i.Resolve(epoch) })
-	for _, i := range u.incidents {
-		*i = i.Delivered(name, incident.Delivery{Revision: i.Revision, Time: epoch, Receipt: incident.Receipt{Route: "#incidents", Channel: "C1", Message: i.ID, Shown: "1"}})
-	}
+	u.asEarlierRelease()
 	u.hearNothing()
 	assert.Equal(t, []string{"edit", "edit"}, u.calls, "only the open ones")
 
