@@ -141,6 +141,8 @@ func TestUninstallAdviceWorksAsPrintedWhenItIsPrinted(t *testing.T) {
 			assert.False(t, twd.Exists())
 			assert.Regexp(t, "3 workflows stranded", safe.Text)
 			assert.Contains(t, safe.Content(), "chart `worker-1.0.0`, image `worker`")
+			shown := f.Pinwatch("incidents", d.WaitEvent("PinnedExecutionsStranded", "build_id", "v1").Str("incident_id")).Stdout
+			assert.Regexp(t, `(?s)Image +registry.example.com/shop/worker:v1.*Chart +worker-1.0.0.*Query`, shown)
 			assert.True(t, person.hasRun("--build-id v1") && person.hasRun("--build-id v2"), "one plan revives both builds")
 
 			install()

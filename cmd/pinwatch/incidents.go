@@ -184,12 +184,14 @@ func printIncidentText(w io.Writer, i incidentView) {
 	}
 	row("Deployment", i.Deployment)
 	row("Build ID", i.BuildID)
+	row("Image", i.Situation().Image)
 	if o := i.Object; o != nil {
 		row("Kubernetes", o.Kind+" "+o.Path())
 		if !o.DeletedAt.IsZero() {
 			row("Deleted", o.DeletedAt.Format(time.RFC3339))
 		}
 		row("Installed by", o.Release)
+		row("Chart", o.Chart)
 	}
 	if i.Count > 0 {
 		row("Runs", countText(i.Finding))

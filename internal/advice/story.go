@@ -178,7 +178,7 @@ func (p *storyPlanner) whileDeleting() {
 }
 
 func (p *storyPlanner) stopWorkers() {
-	purpose := "Let the runs finish if they can, then stop the workers. Open runs are stranded until their build runs again"
+	purpose := "Let the runs finish if they can, then stop the workers. Open runs are then stranded until their build runs again"
 	// The command stops every build, and only the deadlock's own incident speaks for them all.
 	switch stuck := p.Problem(incident.TeardownStuck); {
 	case stuck == nil:
@@ -187,7 +187,7 @@ func (p *storyPlanner) stopWorkers() {
 	case stuck.Count == 0 && len(p.Builds) == 0:
 		purpose = "Stop the workers. No pinned run was seen, and any that there is would be stranded"
 	}
-	purpose += ". The deletion ends about five minutes later"
+	purpose += ". The deletion ends about five minutes after the stop"
 	var names []string
 	for _, w := range p.Cluster.Workers {
 		names = append(names, w.Name)

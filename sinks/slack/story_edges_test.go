@@ -58,7 +58,7 @@ func TestStoppingTheWorkersIsWordedForTheWholeDeployment(t *testing.T) {
 	u.cluster(incident.Situation{Phase: incident.Deadlocked, ByController: true}, "v1", "v2")
 	u.deliver(time.Minute)
 	assert.Equal(t, 2, u.times("delete deployments"))
-	assert.Equal(t, 2, u.times("Open runs are stranded"))
+	assert.Equal(t, 2, u.times("Open runs are then stranded"))
 }
 
 func TestDeletionGoesOnInTheThreadOfAnOutageThatIsOpen(t *testing.T) {

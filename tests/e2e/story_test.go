@@ -62,8 +62,8 @@ func (s *uninstallStory) finishRuns() {
 	s.person.did("(The four runs get their signal, and complete.)")
 }
 
-// end sees that every run completes, and that nothing is left but the release.
-func (s *uninstallStory) end(golden string, mostMessages, mentions int) {
+// end sees that nothing is left but the release, and returns the transcript.
+func (s *uninstallStory) end(mostMessages, mentions int) string {
 	t, slack := s.t, s.pinwatch.Slack
 	waitAllIsWell(t, s.Team, s.pinwatch)
 	s.Installed()
@@ -87,7 +87,7 @@ func (s *uninstallStory) end(golden string, mostMessages, mentions int) {
 	assert.Len(t, slack.Posts(), 1)
 	assert.Len(t, slices.DeleteFunc(told, func(m harness.SlackMessage) bool { return !strings.Contains(m.Text, "<!here>") }), mentions)
 	assert.Empty(t, slack.Rejections())
-	realnode.AssertGolden(t, golden, s.person.told(s.builds...))
+	return s.person.told(s.builds...)
 }
 
 func TestTwoBuildUninstallIsOneStoryWithTheLifeboatOff(t *testing.T) {
@@ -100,7 +100,11 @@ func TestTwoBuildUninstallIsOneStoryWithTheLifeboatOff(t *testing.T) {
 	s.finishRuns()
 	s.person.followUntil("no longer needed")
 
-	s.end("uninstall-lifeboat-off.txt", 6, 1)
+	transcript := s.end(6, 1)
+	// A real controller that stops the workers itself tells a shorter story.
+	if !realnode.RealController() || strings.Contains(transcript, "will not end by itself") {
+		realnode.AssertGolden(t, "uninstall-lifeboat-off.txt", transcript)
+	}
 }
 
 func TestTwoBuildUninstallIsOneStoryWithTheLifeboatOn(t *testing.T) {
@@ -111,5 +115,5 @@ func TestTwoBuildUninstallIsOneStoryWithTheLifeboatOn(t *testing.T) {
 	s.person.followUntil("✅")
 	s.finishRuns()
 
-	s.end("uninstall-lifeboat-on.txt", 3, 0)
+	realnode.AssertGolden(t, "uninstall-lifeboat-on.txt", s.end(3, 0))
 }
