@@ -241,8 +241,10 @@ func (p *storyPlanner) forBuild(b incident.Build) {
 	case b.Lifeboat.AwaitsLaunch, b.Lifeboat.State == incident.LifeboatFailed && own.cluster.Runs(b.BuildID):
 	case b.Workers == incident.WorkersBusy:
 		own.forBusyWorkers()
-	case p.Stage == incident.StageDeleting, b.State == incident.BuildAtRisk:
+	case p.Stage == incident.StageDeleting:
 		own.moves()
+	case b.State == incident.BuildAtRisk:
+		own.forServedRuns()
 	case own.cluster.Runs(b.BuildID):
 		own.bringWorkersBack()
 	default:

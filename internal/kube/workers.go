@@ -52,6 +52,11 @@ func (all Workers) Without(owners []*TWD) Workers {
 	})
 }
 
+// WithoutChildrenOf is Without for a TWD that has gone.
+func (all Workers) WithoutChildrenOf(uid string) Workers {
+	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return w.owner != "" && string(w.owner) == uid })
+}
+
 // StandIns returns those that are there only until a version's pinned runs have ended.
 func (all Workers) StandIns() Workers {
 	return slices.DeleteFunc(slices.Clone(all), func(w worker) bool { return !w.standIn })

@@ -146,6 +146,9 @@ func (r ClusterReader) NewReading() Reading {
 			return nil, err
 		}
 		workers = workers.Without(r.namesakes(f))
+		if s.Phase == incident.Gone && f.Object != nil {
+			workers = workers.WithoutChildrenOf(f.Object.UID) // The garbage collector is about to take them.
+		}
 		s.Workers, s.Listed = workers.Of(f.Namespace, f.Deployment), err == nil
 		for _, w := range workers.StandIns().Of(f.Namespace, f.Deployment) {
 			s.StandIns = append(s.StandIns, w.Name)

@@ -46,6 +46,13 @@ func (s *story) legacy() bool { return s.announced() && s.told.Receipt.Story == 
 // green reports that old runs and new work are both served.
 func (s *story) green() bool { return s.Served() && s.ServesNewWork() && s.otherOpen == 0 }
 
+// stranded reports that runs of a deletion, or of several builds, have no workers and need a person.
+func (s *story) stranded() bool {
+	return s.ByBuild() && slices.ContainsFunc(s.Builds, func(b incident.Build) bool {
+		return b.NeedsHelp() && b.State == incident.BuildStranded
+	})
+}
+
 type deploymentKey struct{ namespace, name string }
 
 func deploymentOf(i *incident.Incident) deploymentKey {
