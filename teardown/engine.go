@@ -53,8 +53,8 @@ type reporter interface {
 	Record(context.Context, incident.Audit) error
 	LogBlocked() bool
 	Raise(context.Context, incident.Finding)
-	// Counting says that more of a deployment's builds may be raised, until done is called.
-	Counting(incident.DeploymentRef) (done func())
+	// SetCounting says whether more of a deployment's builds may be raised soon.
+	SetCounting(ref incident.DeploymentRef, more bool)
 	Resolve(ctx context.Context, incidentID string)
 	OpenOfKind(incident.Kind) []incident.Finding
 	SetUnreadable(ctx context.Context, kind string, records []*ledger.UnreadableError)

@@ -82,7 +82,7 @@ func (j *job) isAlias(ctx context.Context, ref incident.DeploymentRef) bool {
 func (j *job) checkDeployment(ctx context.Context, ref incident.DeploymentRef, event incident.Event) (int64, error) {
 	callCtx, cancel := j.bounded(ctx)
 	defer cancel()
-	defer j.e.o.Reporter.Counting(ref)()
+	j.e.o.Reporter.SetCounting(ref, true)
 	client := j.reader(ref)
 	var total int64
 	var errs []error
@@ -108,7 +108,9 @@ func (j *job) checkDeployment(ctx context.Context, ref incident.DeploymentRef, e
 	if err != nil && errors.Join(errs...) == nil {
 		errs = append(errs, err, j.reportFailure(ctx, callCtx, ref, "", "", err))
 	}
-	return total, errors.Join(errs...)
+	err = errors.Join(errs...)
+	j.e.o.Reporter.SetCounting(ref, errors.Is(err, errPostponed))
+	return total, err
 }
 
 // checkVersion counts a version's open pinned runs and reports them, unless the

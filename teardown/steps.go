@@ -197,9 +197,10 @@ func (j *job) deleteVersions(ctx context.Context) error {
 	}
 	j.rec.Drained = true
 	return j.change(ctx, func(callCtx context.Context) error {
-		defer j.e.o.Reporter.Counting(j.rec.DeploymentRef)()
 		var errs []error
 		polled, kept, counted := false, false, true
+		j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, true)
+		defer func() { j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, !counted) }()
 		count, activities := j.counter(ctx, callCtx, incident.EventStranded), activityCheck{job: j}
 		for _, build := range j.described.BuildIDs {
 			c, err := count(build)

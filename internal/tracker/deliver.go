@@ -141,7 +141,7 @@ func (t *Tracker) plan(notifier sinks.Notifier) []sinks.Message {
 	incidents := make([]*incident.Incident, 0, len(t.incidents))
 	for _, entry := range t.incidents {
 		i := entry.Incident
-		if t.counting[countedDeployment{i.Namespace, i.Deployment}] > 0 {
+		if until, counting := t.counting[countedDeployment{i.Namespace, i.Deployment}]; counting && time.Now().Before(until) {
 			i = new(*i)
 			i.Counting = true
 		}

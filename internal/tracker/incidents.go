@@ -75,21 +75,18 @@ func (t *Tracker) Raise(ctx context.Context, finding incident.Finding) {
 	})
 }
 
-// Counting says that a teardown is about to raise a deployment's builds one by one, until done is called.
-// Notifiers wait a moment for that, so that people hear the total.
-func (t *Tracker) Counting(ref incident.DeploymentRef) (done func()) {
+// SetCounting says whether a teardown has more of a deployment's builds to raise. Notifiers
+// wait a moment for those, so that people hear the total. It lapses by itself.
+func (t *Tracker) SetCounting(ref incident.DeploymentRef, more bool) {
+	const lapse = 15 * time.Second
 	key := countedDeployment{ref.Namespace, ref.Deployment}
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.counting[key]++
-	return func() {
-		t.mu.Lock()
-		if t.counting[key]--; t.counting[key] == 0 {
-			delete(t.counting, key)
-		}
-		t.mu.Unlock()
-		t.wake()
+	maps.DeleteFunc(t.counting, func(k countedDeployment, until time.Time) bool { return k == key || time.Now().After(until) })
+	if more {
+		t.counting[key] = time.Now().Add(lapse)
 	}
+	t.mu.Unlock()
+	t.wake()
 }
 
 type countedDeployment struct{ namespace, name string }

@@ -88,8 +88,8 @@ type Tracker struct {
 	targets   map[incident.Target]*targetState
 	// lifeboats is keyed by the lifeboat's own ID.
 	lifeboats map[string]incident.LifeboatReport
-	// counting holds how many teardowns are counting each deployment's runs.
-	counting map[countedDeployment]int
+	// counting holds until when more of a deployment's builds are expected.
+	counting map[countedDeployment]time.Time
 	// namespaceIDs is what the scans have said of each target and alias.
 	namespaceIDs map[incident.Target]string
 	// unreadable holds the IDs of unreadable records by kind.
@@ -111,7 +111,7 @@ func New(options Options, situations Situations, runs Runs) *Tracker {
 		audits:        map[string]*auditEntry{},
 		targets:       map[incident.Target]*targetState{},
 		lifeboats:     map[string]incident.LifeboatReport{},
-		counting:      map[countedDeployment]int{},
+		counting:      map[countedDeployment]time.Time{},
 		namespaceIDs:  map[incident.Target]string{},
 		unreadable:    map[string]map[string]bool{incidentKind: {}, auditKind: {}},
 	}

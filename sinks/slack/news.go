@@ -11,7 +11,7 @@ import (
 const (
 	// countTime is how long a message waits for a teardown to count the deployment's other builds.
 	countTime = 3 * time.Second
-	// takeoverTime is how long the first message waits for a takeover, which needs nobody and ends in seconds.
+	// takeoverTime is how long it waits for a takeover and its counts, which need nobody and end in seconds.
 	takeoverTime = 10 * time.Second
 )
 
@@ -71,10 +71,11 @@ func (s *story) changes(told, warned points) (v news) {
 		late := i.OpenedAt.Sub(s.told.Time) > sameOutage
 		// A lifeboat's failure is told before it opens its incident again.
 		foretold := i.Lifeboat.State == incident.LifeboatFailed && warned.has(pointPerson) && i.Deliveries[name].Receipt.Story == s.id
-		if i.Open() && needsPerson && !foretold && (late || !s.AwaitsReinstall(i)) {
-			v.joiners = append(v.joiners, i)
-			v.urgent = v.urgent || late || i.Kind == incident.InstallLost || (i.Latest().Change == incident.Reopened && !s.Stage.LosesInstall())
+		if !i.Open() || foretold || (s.AwaitsReinstall(i) && !late) {
+			continue
 		}
+		newTrouble := late || i.Kind == incident.InstallLost || (i.Latest().Change == incident.Reopened && !s.Stage.LosesInstall())
+		v.joiners, v.urgent = append(v.joiners, i), v.urgent || (needsPerson && newTrouble)
 	}
 	worse := v.prefix != "" || (s.stranded() && !warned.has(pointStranded))
 	// Green is the last word, unless a person has something to do after it.
@@ -146,7 +147,7 @@ func (n *Notifier) held(s *story, now time.Time) bool {
 		age = now.Sub(s.joiners[0].OpenedAt)
 	}
 	switch {
-	case len(s.joiners) > 0 && s.joiners[0].Counting && age < countTime:
+	case len(s.joiners) > 0 && s.joiners[0].Counting && (age < countTime || (age < takeoverTime && !s.NeedsPerson())):
 		return true
 	case len(s.joiners) > 0 && s.announced() && len(s.Incidents) > maxSingles && now.Sub(s.told.Time) < gatherTime:
 		return true

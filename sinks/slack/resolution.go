@@ -15,7 +15,7 @@ func goodNews(s *story) headline {
 		h.icon = "✅"
 	}
 	if s.Lifeboats() > 0 && s.Runs(incident.BuildServed) > 0 {
-		h.title = capitalized(s.workflows(incident.BuildServed)) + " served"
+		h.title = text.Count(s.Runs(incident.BuildServed), "workflow") + " served"
 	} else if !s.Open() {
 		last := slices.MaxFunc(s.Incidents, func(a, b *incident.Incident) int { return a.ResolvedAt.Compare(b.ResolvedAt) })
 		h.title += " after " + span(last.ResolvedAt.Sub(s.Incidents[0].OpenedAt))

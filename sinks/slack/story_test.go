@@ -294,6 +294,22 @@ func TestFirstMessageWaitsForTheTotalButNotForLong(t *testing.T) {
 	assert.Equal(t, 1, u.mentions())
 }
 
+func TestTakeoverWaitsLongerForTheTotalAndCorrectsItAloud(t *testing.T) {
+	u := newUninstall(t, false)
+	raise := func(build string, count int64) {
+		u.raise(u.finding(incident.AtRisk, build, count))
+		u.lifeboats(incident.Lifeboat{State: incident.LifeboatStarting})
+		u.cluster(incident.Situation{Phase: incident.Gone})
+	}
+	raise("v1", 2)
+	u.incidents[0].Counting = true
+	assert.Empty(t, u.deliver(takeoverTime-time.Second))
+	u.hear("2 workflows")
+	raise("v2", 3)
+	u.hear("5 workflows")
+	assert.Zero(t, u.mentions())
+}
+
 func TestSecondDeletionIsWarnedOfAgain(t *testing.T) {
 	u := newUninstall(t, false)
 	u.raiseBuilds(incident.OwnerController)

@@ -36,6 +36,8 @@ type busyTeam struct {
 	pace    time.Duration
 	pinned  []realnode.Run
 	newWork *realnode.NewWork
+	// since is when v2 had become current.
+	since time.Time
 	// installed is what the last reinstall made.
 	installed map[string]types.UID
 }
@@ -46,6 +48,7 @@ func getBusy(team *realnode.Team, pace time.Duration) *busyTeam {
 		team.RollOut(build)
 		b.pin(build)
 	}
+	b.since = time.Now()
 	b.newWork = team.SendNewWork(pace)
 	b.newWork.WaitServed("v2")
 	return b

@@ -101,7 +101,9 @@ func assertNonEvent(t *testing.T, b *busyTeam, pinwatch *realnode.Pinwatch, inst
 	assert.Equal(t, b.installed, b.Installed(), "the install must survive")
 
 	if installedBuild == realnode.Broken {
-		assert.NotEmpty(t, pinwatch.Events("RoutingRestored"))
+		// A quick reinstall can come before anyone has cleared the routing.
+		changed := b.Temporal.DescribeDeployment(b.Deployment).GetRoutingConfig().GetCurrentVersionChangedTime().AsTime()
+		assert.Equal(t, changed.After(b.since), len(pinwatch.Events("RoutingRestored")) > 0, "the routing was restored if it had been cleared")
 		installedBuild = "mended"
 		b.RollOut(installedBuild)
 	} else {

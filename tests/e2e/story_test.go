@@ -43,6 +43,13 @@ func beginStory(t *testing.T, values ...string) *uninstallStory {
 	team.Uninstall()
 	s.person.did("$ helm uninstall crawler")
 	s.pinwatch.Slack.WaitMessage("4 workflows")
+	realnode.Wait(t, "the routing to be cleared, so that no more runs are pinned", func() error {
+		if routing := team.Temporal.Routing(team.Deployment); routing.Current != "" {
+			return fmt.Errorf("it is %+v", routing)
+		}
+		return nil
+	})
+	team.Temporal.WaitRouted(team.Deployment)
 	s.newWork = s.SendNewWork(10 * pace)
 	return s
 }

@@ -111,7 +111,7 @@ func (n *Namespace) actor(deployment string) string {
 func (n *Namespace) SetCurrent(v Version) {
 	n.t.Helper()
 	Retry(n.t, v.String()+" to become current", func() error { return n.TrySetCurrent(v, n.actor(v.Deployment)) })
-	n.waitRouted(v.Deployment)
+	n.WaitRouted(v.Deployment)
 }
 
 // TrySetCurrent makes one attempt under the given identity, as a controller would.
@@ -132,10 +132,11 @@ func (n *Namespace) SetRamping(v Version, percent float32) {
 		})
 		return err
 	})
-	n.waitRouted(v.Deployment)
+	n.WaitRouted(v.Deployment)
 }
 
-func (n *Namespace) waitRouted(deployment string) {
+// WaitRouted waits until the deployment's queues have its present routing.
+func (n *Namespace) WaitRouted(deployment string) {
 	n.t.Helper()
 	started := time.Now()
 	Eventually(n.t, "the routing of "+deployment+" to reach its queues", func() bool {
