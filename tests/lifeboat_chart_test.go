@@ -21,7 +21,7 @@ var rightsOnlyForLifeboats = []authorizationv1.ResourceAttributes{
 	{Verb: "create", Resource: "serviceaccounts"}, {Verb: "delete", Resource: "serviceaccounts"}, {Verb: "patch", Resource: "serviceaccounts"},
 	{Verb: "patch", Group: "apps", Resource: "deployments"}, {Verb: "list", Resource: "secrets"}, {Verb: "watch", Resource: "secrets"},
 	{Verb: "patch", Group: "temporal.io", Resource: "workerdeployments"}, {Verb: "patch", Group: "temporal.io", Resource: "connections"},
-	{Verb: "list", Resource: "pods"}, {Verb: "get", Resource: "namespaces"},
+	{Verb: "get", Resource: "namespaces"},
 }
 
 // waitLifeboatRights waits until the API server gives the chart's ServiceAccount all of those rights in a namespace, or none.

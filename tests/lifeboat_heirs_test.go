@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -77,7 +78,11 @@ func TestLifeboatOutlastsAReinstalledBuildWhosePodsDoNotStayUp(t *testing.T) {
 	r.installAgain()
 	r.twd.AddVersion("v1")
 	harness.Eventually(t, "its pod to be ready", func() bool { return len(r.kubelet.Starts(harness.ChildPod)) == 2 })
-	r.d.WaitScan(r.Temporal.Name)
+	harness.Eventually(t, "its Deployment to be available", func() bool {
+		available, _, _ := unstructured.NestedInt64(r.twd.Child("v1").Get().Object, "status", "availableReplicas")
+		return available > 0
+	})
+	r.waitCounts(1)
 	r.kubelet.FailPulls(harness.ChildPod)
 	r.Object(harness.PodKind, r.kubelet.Pods(harness.ChildPod)[0].Name).Delete()
 

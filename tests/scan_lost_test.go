@@ -142,7 +142,7 @@ func TestDaemonScanFindsABurstOfActivitiesThatHasTimedOutAndRemembersIt(t *testi
 	ns.WaitClosed(ns.Launch(harness.RunSpec{Version: v1, Count: 2, Steps: []harness.Step{harness.RunPatientActivity}})...)
 
 	d.WaitMetric(2, "pinwatch_stranded_executions", "kind", "DeadRouting")
-	(&alertRig{Fixture: f, t: t}).waitStored(d.WaitEvent("StrandedExecutionsDetected").Int("revision"), "log")
+	(&alertRig{Fixture: f, t: t}).waitStored(d.WaitEvent("StrandedExecutionsDetected", "count", 2).Int("revision"), "log")
 	d.Restart()
 	for range 3 {
 		d.WaitScan(ns.Name)

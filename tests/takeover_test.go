@@ -188,6 +188,14 @@ func TestControllersDeletionRunsItsCourseWherePinwatchCannotTakeItOver(t *testin
 			r.d.WaitEvent("PinnedExecutionCheckFailed", "owner", "controller")
 			mend()
 		},
+		"pinwatch dies as it begins": func(r *boatRig) {
+			kube := r.startBehindProxy()
+			live := kube.Drop(harness.All(harness.Method("patch"), harness.Resource("workerdeployments")), func(harness.Call) { r.d.Kill() })
+			r.uninstall()
+			r.twd.WaitGone()
+			live()
+			r.d.Restart()
+		},
 		"pinwatch is down": func(r *boatRig) {
 			r.start()
 			r.d.Stop()

@@ -59,7 +59,7 @@ var objections = []objection{
 	{reason: Claimed, wording: claimedWording,
 		holds: func(f Facts) bool { return f.TakenOver && f.hasControllersTwin() }},
 	{reason: Controller, audited: true, wording: "the worker controller tears this object down",
-		holds: func(f Facts) bool { return f.hasControllersTwin() || (f.Cluster.Own.Controllers && !f.takesOver()) }},
+		holds: func(f Facts) bool { return f.hasControllersTwin() || (f.wasControllers() && !f.takesOver()) }},
 	{reason: ObserveMode, audited: true, wording: "pinwatch is in observe mode",
 		holds: func(f Facts) bool { return f.ObserveMode }},
 	{reason: NoFinalizer, audited: true, wording: "the TWD did not have pinwatch's finalizer",

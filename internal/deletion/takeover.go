@@ -36,6 +36,11 @@ func untried(f Facts, s Step) Step {
 
 func (p Progress) takingOver() bool { return p.Takeover && !p.TakenOver && p.Skip == "" }
 
+// wasControllers also holds after a restart that finds the TWD gone, when only the record says whose it was.
+func (f Facts) wasControllers() bool {
+	return f.Cluster.Own.Controllers || (f.takingOver() && f.Cluster.Known)
+}
+
 // takesOver reports that the worker controller has lost the deletion to pinwatch, or still may.
 // A namespace that is being deleted can take pinwatch's rights half way through.
 func (f Facts) takesOver() bool {

@@ -77,6 +77,7 @@ func TestWhatKeepsPinwatchFromATakeoverLeavesTheDeletionToTheController(t *testi
 		cause{name: "an opt-out", audited: true, arise: func(f *Facts) { f.Cluster.Own.OpenToTakeover = false }},
 		cause{name: "the namespace is going", audited: true, arise: func(f *Facts) { f.Cluster.NamespaceDeleting = true }},
 		cause{name: "the controller was quicker", audited: true, arise: func(f *Facts) { f.Presence = Gone }},
+		cause{name: "the controller finished while pinwatch was down", audited: true, arise: func(f *Facts) { f.Presence, f.Cluster.Own = Gone, TWD{} }},
 	)
 	for _, c := range slices.DeleteFunc(obstacles, func(c cause) bool { return c.name == "controller's" }) {
 		f := controllersDeletion()
