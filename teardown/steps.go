@@ -199,14 +199,17 @@ func (j *job) deleteVersions(ctx context.Context) error {
 	return j.change(ctx, func(callCtx context.Context) error {
 		var errs []error
 		polled, kept, counted := false, false, true
-		j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, true)
-		defer func() { j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, !counted) }()
 		count, activities := j.counter(ctx, callCtx, incident.EventStranded), activityCheck{job: j}
-		for _, build := range j.described.BuildIDs {
+		builds := j.described.BuildIDs
+		j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, len(builds) > 1)
+		for n, build := range builds {
 			c, err := count(build)
 			if errors.Is(err, errPostponed) || errors.Is(err, errUnwritten) {
 				errs, counted = append(errs, err), false
 				continue
+			}
+			if n == len(builds)-1 && counted {
+				j.e.o.Reporter.SetCounting(j.rec.DeploymentRef, false) // People need not wait for the delete.
 			}
 			countFailed := err != nil
 			keep, err := j.keptForLifeboat(build, countFailed)

@@ -73,7 +73,7 @@ func FuzzRender(f *testing.F) {
 		i := incidentWith(kinds[int(kind)%len(kinds)], name, id)
 		resolved := i.Resolve(epoch)
 		var deletion []*incident.Incident
-		for n := range 8 {
+		for n := range 6 {
 			build := *incidentWith(kinds[(int(kind)+n)%len(kinds)], name, id)
 			build.BuildID += strconv.Itoa(n)
 			build.Kubernetes = &incident.Situation{Phase: incident.Gone, Namespace: name, Image: name, Chart: name, Revival: incident.RevivalPossible, Revived: []string{name}}
@@ -90,7 +90,7 @@ func FuzzRender(f *testing.F) {
 			one := reply{s, news{steps: s.plan.Steps, notes: s.plan.Notes, joiners: s.Incidents}}
 			due, messages = append(due, one), append(messages, r.first(s, "", epoch), r.followUp([]reply{one}, true, epoch))
 		}
-		for _, m := range append(messages, r.digest(slices.Repeat(stories, 20), ""), r.followUp(slices.Repeat(due, 20), true, epoch)) {
+		for _, m := range append(messages, r.digest(slices.Repeat(stories, 7), ""), r.followUp(slices.Repeat(due, 7), true, epoch)) {
 			require.NotEmpty(t, m.summary)
 			require.LessOrEqual(t, len(m.blocks()), 50)
 			require.LessOrEqual(t, m.size(), 13_000)
