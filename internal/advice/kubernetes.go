@@ -16,11 +16,6 @@ func deleteDeployments(namespace string, which []string) string {
 	return kubectl(namespace, slices.Concat([]string{"delete", "deployments", "--ignore-not-found"}, which)...)
 }
 
-// onLedger spells a command of pinwatch that reads the ledger.
-func onLedger(stateFlags []string, words ...string) string {
-	return text.Shell(slices.Concat([]string{"pinwatch"}, words, stateFlags)...)
-}
-
 // MuteIncident stops an incident's reminders for a while.
 func MuteIncident(id string, place Place) string {
 	line := place.Command("ack", id, "--for", "4h", "--reason", "on it")

@@ -1,9 +1,8 @@
 package advice
 
 import (
-	"strings"
-
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // A finding that is not about runs stores its remedy, since only its finder knows the cause.
@@ -11,7 +10,7 @@ import (
 // ForBlindTarget is the remedy for scans that keep failing. The cure is empty unless the failure names one.
 func ForBlindTarget(target incident.Target, cure string) []incident.Command {
 	if cure != "" {
-		return []incident.Command{{Purpose: capitalized(cure)}}
+		return []incident.Command{{Purpose: text.Capitalized(cure)}}
 	}
 	return []incident.Command{
 		{Purpose: "Check the address, the credentials and their rights, and that Temporal is up"},
@@ -22,9 +21,7 @@ func ForBlindTarget(target incident.Target, cure string) []incident.Command {
 // ForUnwatched is the remedy for TWDs that cannot be watched until the fix is made.
 func ForUnwatched(fix string) []incident.Command {
 	return []incident.Command{
-		{Purpose: capitalized(fix)},
+		{Purpose: text.Capitalized(fix)},
 		{Purpose: "Until then, run pinwatch check --strict with your own credentials before you delete one of these workers"},
 	}
 }
-
-func capitalized(s string) string { return strings.ToUpper(s[:1]) + s[1:] }

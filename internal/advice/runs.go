@@ -122,7 +122,7 @@ func (p *planner) forLifeboat() {
 func (p *planner) awaitsLaunch() bool { return p.Lifeboat.AwaitsLaunch && p.Kind.Pinned() }
 
 func (p *planner) launch() {
-	p.command("Launch the lifeboat (no replay risk). It starts as soon as that can hang no deletion", onLedger(p.wording.StateFlags, "lifeboat", "launch", p.ID))
+	p.command("Launch the lifeboat (no replay risk). It starts as soon as that can hang no deletion", Place{StateFlags: p.wording.StateFlags}.Command("lifeboat", "launch", p.ID))
 }
 
 func (p *planner) forReplay() {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pinwatch/pinwatch/internal/incident"
+	"github.com/pinwatch/pinwatch/internal/text"
 )
 
 // StoryPlan is the one plan for all of a story's incidents.
@@ -252,7 +253,7 @@ func (p *storyPlanner) forBuild(b incident.Build) {
 	}
 	if own.plan.Commands = own.plan.Commands[:min(len(own.plan.Commands), 1)]; len(own.plan.Commands) > 0 {
 		first := &own.plan.Commands[0]
-		first.Purpose = capitalized(strings.TrimPrefix(first.Purpose, "Or "))
+		first.Purpose = text.Capitalized(strings.TrimPrefix(first.Purpose, "Or "))
 	}
 	p.take(b.Incident, own, b.BuildID)
 }

@@ -100,16 +100,11 @@ func (c *Cluster) ListWorkers(ctx context.Context, namespace string) (all Worker
 
 // RevivedVersions returns the versions that revived Deployments run in a namespace.
 func (c *Cluster) RevivedVersions(ctx context.Context, namespace string) (versions []incident.Version, err error) {
-	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
-	defer cancel()
-	revived, err := c.Typed.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: RevivedLabel})
-	if err != nil {
-		return nil, fmt.Errorf("list the revived Deployments of %s: %w", namespace, err)
+	revived, err := c.ListLabelled(ctx, namespace, RevivedLabel)
+	for i := range revived {
+		versions = append(versions, VersionOf(&revived[i]))
 	}
-	for i := range revived.Items {
-		versions = append(versions, VersionOf(&revived.Items[i]))
-	}
-	return versions, nil
+	return versions, err
 }
 
 // IsScaled reports whether a Deployment is meant to have pods.

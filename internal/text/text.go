@@ -67,6 +67,9 @@ func printable(s string) bool {
 	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) })
 }
 
+// Capitalized begins a sentence with one of pinwatch's own phrases, which is not empty.
+func Capitalized(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
+
 // Truncate cuts s to at most limit bytes, between characters, and ends it with
 // an ellipsis if anything was cut.
 func Truncate(s string, limit int) string {

@@ -93,10 +93,8 @@ func storyTitle(s *story) string {
 	default:
 		what = s.workflows() + " getting workers again"
 	}
-	return capitalized(what)
+	return text.Capitalized(what)
 }
-
-func capitalized(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
 
 func lifeboats(s *story) string {
 	if s.Lifeboats() == 1 {

@@ -132,10 +132,13 @@ func (n *Notifier) planAnnouncements(channel string, stories []*story, now time.
 	return messages
 }
 
-// toRefresh names the incidents whose plan a message shows. A digest shows none.
+// toRefresh names the incidents whose plan a message shows. A message for many stories goes by the last readings.
 func toRefresh(stories ...*story) (ids []string) {
+	if len(stories) > 1 {
+		return nil
+	}
 	for _, i := range stories[0].Incidents {
-		if len(stories) == 1 && i.InStory() {
+		if i.InStory() {
 			ids = append(ids, i.ID)
 		}
 	}
