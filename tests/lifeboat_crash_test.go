@@ -58,7 +58,7 @@ func (r *boatRig) effect(c harness.Call, runsEnded bool) string {
 // side effect that isPoint chooses. It returns those at which it did.
 func crashLifeboat(t *testing.T, kind harness.Kind, when string, isPoint func(effect string) bool) []string {
 	r := newBoatRig(t, harness.TWDSpec{Kind: kind})
-	kube := r.startBehindProxy(noReinstall)
+	kube := r.startBehindProxy(noReinstall, rareScans)
 
 	var mu sync.Mutex
 	var reached []string

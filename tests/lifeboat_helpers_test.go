@@ -14,7 +14,9 @@ import (
 const (
 	lifeboatOn = "lifeboat: {enabled: true}"
 	// noReinstall lets the lifeboat of a deletion that was taken over retire as soon as its runs have ended.
-	noReinstall   = "lifeboat: {reinstallWindow: 0s}"
+	noReinstall = "lifeboat: {reinstallWindow: 0s}"
+	// rareScans is for a sweep, which repeats one story dozens of times and restarts the daemon, and so scans, in each.
+	rareScans     = "detector: {schedule: '@every 15s'}"
 	lifeboatLabel = "pinwatch.dev/lifeboat"
 )
 

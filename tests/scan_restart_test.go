@@ -19,6 +19,8 @@ func TestScanCountsTheGracePeriodFromWhenABusyWorkerStopped(t *testing.T) {
 	if !harness.StartTemporal(t, forgetsPollers).AtLeast("1.31") {
 		return
 	}
+	subtests := together(t)
+	defer subtests.Wait()
 	for name, c := range map[string]struct {
 		grace     time.Duration
 		heartbeat time.Duration
@@ -33,11 +35,7 @@ func TestScanCountsTheGracePeriodFromWhenABusyWorkerStopped(t *testing.T) {
 		"by its heartbeats":      {grace: 12 * time.Second, heartbeat: time.Second, step: harness.RunLongActivity, runs: 2},
 		"by the daemon's memory": {grace: 12 * time.Second, step: harness.RunLongActivity, runs: 2, daemon: true},
 	} {
-		t.Run(name, func(t *testing.T) {
-			// Parallel subtests start after all other tests, so the whole tier would wait for a long one.
-			if c.grace < 30*time.Second {
-				t.Parallel()
-			}
+		subtests.Go(name, func(t *testing.T) {
 			f, v1 := harness.New(t), crawlerBuild("v1")
 			ns := f.Temporal
 			worker := ns.StartWorker(harness.WorkerSpec{Version: v1, ActivitySlots: 1, Heartbeat: c.heartbeat})
@@ -67,7 +65,7 @@ func TestScanCountsTheGracePeriodFromWhenABusyWorkerStopped(t *testing.T) {
 
 func TestServerWithPollersForgottenAtOnceHandlesUninstalls(t *testing.T) {
 	t.Parallel()
-	harness.StartTemporal(t, harness.ServerSpec{DynamicConfig: forgetsPollers.DynamicConfig[:1]})
+	harness.OwnTemporal(t, forgetsPollers.DynamicConfig[0])
 	t.Run("by pinwatch", TestUninstallReportsPinnedRunsToEverySinkAndCleansUp)
 	t.Run("by the controller", TestDeletionByTheControllerIsReportedWithNoWrite)
 	t.Run("with workers that outlive the TWD", TestTeardownTellsOtherWorkersFromTheLifeboats)

@@ -219,6 +219,8 @@ func TestScanThatCannotSeeEverythingExitsOneWithTheCause(t *testing.T) {
 	failing := func(inject func(*harness.TemporalProxy, harness.Match) func(), method string) func(*harness.TemporalProxy) {
 		return func(p *harness.TemporalProxy) { inject(p, harness.Method(method)) }
 	}
+	subtests := together(t)
+	defer subtests.Wait()
 	for name, c := range map[string]struct {
 		inject func(*harness.TemporalProxy)
 		cause  string
@@ -233,8 +235,7 @@ func TestScanThatCannotSeeEverythingExitsOneWithTheCause(t *testing.T) {
 		"they can only be counted":    {func(p *harness.TemporalProxy) { p.Fail(listsPinned(crawlerBuild("v1"))) }, "injected outage", 1},
 		"the rate limit is exhausted": {failing((*harness.TemporalProxy).Throttle, "ListWorkflowExecutions"), "rate limit", 0},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		subtests.Go(name, func(t *testing.T) {
 			proxy := harness.NewTemporalProxy(t, harness.ProxySpec{})
 			c.inject(proxy)
 			doc := scanJSON(t, proxy.Address, ns, "scan")

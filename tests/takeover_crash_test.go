@@ -82,7 +82,7 @@ func TestTakeoverEndsTheSameWhereverPinwatchIsKilled(t *testing.T) {
 			t.Run(when+" "+point, func(t *testing.T) {
 				t.Parallel()
 				r := newTakeoverRig(t, harness.ChildrenKept)
-				kube := r.startBehindProxy()
+				kube := r.startBehindProxy(rareScans)
 				var killed atomic.Bool
 				isPoint := func(c harness.Call) bool { return takeoverEffect(c) == point && killed.CompareAndSwap(false, true) }
 				crashes[when](r.proxy, isPoint, func(harness.Call) { r.d.Kill() })

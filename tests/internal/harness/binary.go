@@ -195,11 +195,14 @@ func (c Command) start(t T) *Process {
 	if c.Stdin != "" {
 		cmd.Stdin = strings.NewReader(c.Stdin)
 	}
-	cmd.Env = append([]string{
+	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + dir,
 		"SSL_CERT_FILE=" + WriteFile(t, "ca.crt", TrustedCA().PEM), "SSL_CERT_DIR=" + home,
-	}, c.Env...)
-	cmd.Env = append(cmd.Env, failOnRaces(t))
+	}
+	if !hasRealWaits(t) {
+		cmd.Env = append(cmd.Env, thriftyRuntime...)
+	}
+	cmd.Env = append(append(cmd.Env, c.Env...), failOnRaces(t))
 	if c.isolate != nil {
 		cmd.Env = append([]string{}, c.Env...) // nil would mean this process's.
 	}

@@ -37,6 +37,8 @@ const ControllerIdentity = "temporal-worker-controller/abc123"
 
 const (
 	controllerTick = 200 * time.Millisecond
+	// idleTicks is how many the stand-in lets pass while it has nothing to do, and no object of its kind changes.
+	idleTicks = 15
 	// controllerRetry is 10 s in the controller. A refused deletion is costly for the server.
 	controllerRetry = time.Second
 )
@@ -68,8 +70,8 @@ func (f *Fixture) RunControllerFor(kind Kind, deletion Deletion) *Controller {
 	c := &Controller{f: f, deletion: deletion, kind: kind, refusals: map[string]refusal{}}
 	f.controlled = append(f.controlled, kind)
 	f.inBackground(func(ctx context.Context) {
-		for ; ctx.Err() == nil; time.Sleep(controllerTick) {
-			c.reconcile(ctx)
+		for began := time.Now(); ctx.Err() == nil; time.Sleep(controllerTick - time.Since(began)%controllerTick) {
+			c.round(ctx)
 		}
 	})
 	return c
@@ -96,26 +98,42 @@ func (w *TWD) WaitControlled() {
 	w.Connection.WaitFinalizer(ControllerFinalizer)
 }
 
-// reconcile leaves what fails to the next round.
-func (c *Controller) reconcile(ctx context.Context) {
+// round reconciles, and then waits until there may be more work. What fails is left to the next round.
+func (c *Controller) round(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	list, err := c.f.Cluster.Dynamic.Resource(c.kind.GVR).Namespace(c.f.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
+	objects := c.f.Cluster.Dynamic.Resource(c.kind.GVR).Namespace(c.f.Namespace)
+	list, err := objects.List(ctx, metav1.ListOptions{})
+	if err != nil || !c.reconcile(ctx, list.Items) {
 		return
 	}
-	for i := range list.Items {
-		u := &list.Items[i]
+	if changes, err := objects.Watch(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()}); err == nil {
+		defer changes.Stop()
+		select {
+		case <-changes.ResultChan():
+		case <-time.After(idleTicks * controllerTick):
+		}
+	}
+}
+
+// reconcile reports whether nothing is left to do.
+func (c *Controller) reconcile(ctx context.Context, objects []unstructured.Unstructured) (settled bool) {
+	settled = true
+	for i := range objects {
+		u := &objects[i]
 		w, protected := c.handle(u), slices.Contains(u.GetFinalizers(), ControllerFinalizer)
 		c.mu.Lock()
 		due := time.Since(c.refusals[w.Name].at) > controllerRetry
 		c.mu.Unlock()
 		switch {
 		case u.GetDeletionTimestamp() == nil:
-			if protected || protect(ctx, w.Object, true) == nil {
-				_ = protect(ctx, w.Connection, true)
+			done := (protected || protect(ctx, w.Object, true) == nil) && protect(ctx, w.Connection, true) == nil
+			settled = settled && done
+		case protected:
+			settled = false
+			if !due {
+				continue
 			}
-		case protected && due:
 			if err := c.finalize(ctx, w, u); err != nil {
 				c.mu.Lock()
 				c.refusals[w.Name] = refusal{err, time.Now()}
@@ -123,6 +141,7 @@ func (c *Controller) reconcile(ctx context.Context) {
 			}
 		}
 	}
+	return settled
 }
 
 // handle reads a TWD's spec as the controller does.

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-var httpClient = &http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
+var httpClient = &http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
 
 // Address waits until the daemon listens, and returns its host:port, which changes at each start.
 func (d *Daemon) Address() (address string) {

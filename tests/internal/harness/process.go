@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -156,6 +157,9 @@ func (l launcher) startProcess(cmd *exec.Cmd) (*process, error) {
 	return p, nil
 }
 
+// thriftyRuntime has a Go program spend memory to save CPU, which is what the tests are short of.
+var thriftyRuntime = []string{"GOGC=400", "GODEBUG=madvdontneed=0,gcshrinkstackoff=1"}
+
 // startServer starts a program whose output goes to a file in dir.
 func startServer(dir, path string, args ...string) (*process, error) {
 	return launcher{dir: dir}.start(path, args...)
@@ -169,8 +173,7 @@ func (l launcher) start(path string, args ...string) (*process, error) {
 	defer log.Close()
 	cmd := exec.Command(path, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = l.dir, log, log
-	// The tests are short of CPU, not of memory.
-	cmd.Env = append([]string{"HOME=" + l.dir, "TMPDIR=" + l.dir, "GOGC=300"}, l.env...)
+	cmd.Env = slices.Concat([]string{"HOME=" + l.dir, "TMPDIR=" + l.dir}, thriftyRuntime, l.env)
 	p, err := l.startProcess(cmd)
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", path, err)

@@ -48,6 +48,7 @@ var dynamicConfig = []string{
 	`system.namespaceCacheRefreshInterval="500ms"`,
 	`system.forceSearchAttributesCacheRefreshOnRead=false`,
 	`worker.perNamespaceWorkerStartRate=1000`,
+	`worker.perNamespaceWorkerOptions={"MaxConcurrentActivityTaskPollers":1}`,
 	`matching.numTaskqueueReadPartitions=1`,
 	`matching.numTaskqueueWritePartitions=1`,
 
@@ -226,8 +227,11 @@ func temporal(t T) *temporalServer {
 }
 
 // OwnTemporal gives a test a server of its own. The dev server writes through one SQLite connection, so a
-// test with thousands of runs would make the others' calls time out. Call it first.
-func OwnTemporal(t T) { assignTemporal(t, newTemporalServer(ServerSpec{})) }
+// test with thousands of runs would make the others' calls time out. Call it first. The server starts on
+// first use, so it costs nothing while parallel subtests wait for their turn, which comes after all other tests.
+func OwnTemporal(t T, dynamicConfig ...string) {
+	assignTemporal(t, newTemporalServer(ServerSpec{DynamicConfig: dynamicConfig}))
+}
 
 // assignTemporal returns the server that the test has. One that has none gets own, or else the shared one.
 func assignTemporal(t T, own *temporalServer) *temporalServer {
