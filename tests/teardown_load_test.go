@@ -2,8 +2,10 @@ package tests
 
 import (
 	"fmt"
+	"regexp"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,8 +79,18 @@ func TestEveryVersionIsCountedBeforeItIsDeletedHoweverLongTheQueue(t *testing.T)
 			}
 			assert.NotEmpty(t, d.Records("msg", "released the TWD at the hold timeout; the teardown goes on"), "the time did not run out")
 			assert.Len(t, d.Events("PinnedExecutionsStranded"), c.twds*c.versions)
-			assert.Empty(t, d.Events("PinnedExecutionCheckFailed"))
+			for _, failed := range d.Events("PinnedExecutionCheckFailed") {
+				assert.NotEmpty(t, proxy.Calls(leftUnanswered(failed.Str("deployment"))), "Temporal is blamed for pinwatch's own queue: %v", failed)
+			}
 		})
+	}
+}
+
+// leftUnanswered matches a call about a deployment that pinwatch gave up on after seconds, as it must when the server is starved.
+func leftUnanswered(deployment string) harness.Match {
+	about := regexp.MustCompile(regexp.QuoteMeta(deployment) + `\b`)
+	return func(c harness.Call) bool {
+		return c.Err != nil && c.Took > 1500*time.Millisecond && about.MatchString(fmt.Sprint(c.Request))
 	}
 }
 

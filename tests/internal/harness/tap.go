@@ -32,8 +32,9 @@ type Call struct {
 	Name     string // Kubernetes: the object's, if the path has one
 	Body     []byte // HTTP
 
-	Done bool  // it has been answered
-	Err  error // a hook's error, or Temporal's
+	Done bool          // it has been answered
+	Took time.Duration // until then
+	Err  error         // a hook's error, or Temporal's
 }
 
 // Match selects calls.
@@ -112,7 +113,7 @@ func (p *tap) handle(ctx context.Context, c Call, forward func() error) error {
 	err := forward()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	recorded.Done, recorded.Err = true, err
+	recorded.Done, recorded.Took, recorded.Err = true, time.Since(c.Time), err
 	return err
 }
 
