@@ -45,19 +45,21 @@ func ListRevived(ctx context.Context, cluster *kube.Cluster, namespace string) (
 	if err != nil {
 		return nil, err
 	}
+	children := map[string][]appsv1.Deployment{} // by namespace
 	for i := range listed {
 		d := &listed[i]
 		version := kube.VersionOf(d)
 		if d.DeletionTimestamp != nil || version.BuildID == "" || !temporal.SafeName(version.Deployment) {
 			continue
 		}
-		children, err := cluster.ListLabelled(ctx, d.Namespace, kube.ChildNameLabel)
-		if err != nil {
-			return nil, err
+		if _, read := children[d.Namespace]; !read {
+			if children[d.Namespace], err = cluster.ListLabelled(ctx, d.Namespace, kube.ChildNameLabel); err != nil {
+				return nil, err
+			}
 		}
 		all = append(all, Revived{
 			Namespace: d.Namespace, Name: d.Name, Version: version, Removal: advice.RemoveRevived(d.Namespace, d.Name), target: targetOf(d),
-			replaced: slices.ContainsFunc(children, func(child appsv1.Deployment) bool { return replaces(&child, d) }),
+			replaced: slices.ContainsFunc(children[d.Namespace], func(child appsv1.Deployment) bool { return replaces(&child, d) }),
 		})
 	}
 	return all, nil
