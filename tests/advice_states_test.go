@@ -1,11 +1,14 @@
 package tests
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pinwatch/pinwatch/tests/internal/harness"
 )
@@ -57,6 +60,27 @@ func TestObjectThatWasEditedAndDeletedIsNotCalledGoneWhileItExists(t *testing.T)
 	assertNeverSaid(t, slack, "safe to reinstall")
 	wd.RemoveFinalizer(harness.ControllerFinalizer)
 	slack.WaitMessage("safe to reinstall")
+}
+
+func TestRunsAreCalledStrandedOnceTheObjectHasGoneThoughItsDeploymentsLinger(t *testing.T) {
+	t.Parallel()
+	f, slack := harness.New(t), harness.NewSlack(t)
+	wd := f.Deploy(harness.TWDSpec{Kind: harness.WorkerDeploymentKind, Finalizers: []string{harness.ControllerFinalizer}}, "v1")
+	f.Temporal.StartPinned(wd.Version("v1"), 2)
+	// The garbage collector puts off an object that also has an owner of an unknown kind.
+	child := wd.Child("v1")
+	owners, err := json.Marshal(append(child.Get().GetOwnerReferences(), metav1.OwnerReference{APIVersion: "example.com/v1", Kind: "Unknown", Name: "other", UID: "other"}))
+	require.NoError(t, err)
+	child.Patch(fmt.Sprintf(`{"metadata":{"ownerReferences":%s}}`, owners))
+	f.StartDaemon(slack.Config())
+	waitRemembered(t, f, 1)
+	wd.Delete()
+	slack.WaitNotification("2 workflows at risk")
+
+	wd.RemoveFinalizer(harness.ControllerFinalizer)
+
+	assert.Contains(t, slack.WaitNotification("safe to reinstall").Text, "2 workflows stranded")
+	assert.True(t, child.Exists())
 }
 
 func TestPrintedRevivalAppliesNothingWhileItWouldHangADeletion(t *testing.T) {
