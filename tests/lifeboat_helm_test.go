@@ -30,6 +30,7 @@ type helmRig struct {
 
 func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T) {
 	t.Parallel()
+	subtests := together(t) // They are the longest of the quick tier, which would end by waiting for them alone.
 	for name, c := range map[string]struct {
 		deletion   harness.Deletion
 		reinstalls []string
@@ -38,8 +39,7 @@ func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T)
 		"children kept":  {harness.ChildrenKept, []string{"v1"}},
 		"children first": {harness.ChildrenFirst, []string{"v2"}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		subtests.Go(name, func(t *testing.T) {
 			r := newHelmRig(t, c.deletion)
 			ns, v1 := r.Temporal, r.install("v1")
 			onTask := ns.StartRun(harness.RunSpec{Version: v1})
@@ -80,6 +80,7 @@ func TestLifeboatCarriesPinnedRunsThroughHelmUninstallsAndInstalls(t *testing.T)
 			assertNeverForbidden(t, r.d)
 		})
 	}
+	subtests.Wait()
 }
 
 func newHelmRig(t *testing.T, deletion harness.Deletion) *helmRig {
